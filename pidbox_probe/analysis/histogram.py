@@ -1,0 +1,49 @@
+"""Percentiles in bounded memory."""
+
+from collections import Counter
+from math import ceil, floor, inf, log
+
+from ..events import Record
+
+# Each bucket is 1% wider than the last, so a percentile is off by 0.5% at most.
+_STEP = log(1.01)
+_SMALLEST_S = 1e-6
+
+
+class Percentiles(Record, frozen=True, omit_defaults=False):
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
+class Histogram:
+    __slots__ = ("_buckets", "count", "largest", "smallest")
+
+    def __init__(self) -> None:
+        self._buckets: Counter[int] = Counter()
+        self.count, self.smallest, self.largest = 0, inf, 0.0
+
+    def add(self, seconds: float) -> None:
+        if seconds < 0:
+            seconds = 0.0
+        self._buckets[floor(log(seconds + _SMALLEST_S) / _STEP)] += 1
+        self.count += 1
+        if seconds < self.smallest:
+            self.smallest = seconds
+        if seconds > self.largest:
+            self.largest = seconds
+
+    def bins(self) -> list[tuple[float, int]]:
+        """The middle of each bucket, ascending, with its count."""
+        middles = ((1.01 ** (b + 0.5) - _SMALLEST_S, n) for b, n in sorted(self._buckets.items()))
+        return [(min(max(middle, self.smallest), self.largest), n) for middle, n in middles]
+
+    def percentiles(self) -> Percentiles:
+        ranks = [ceil(share * self.count) for share in (0.5, 0.95, 0.99)]
+        found: list[float] = []
+        seen = 0
+        for middle, number in self.bins():
+            seen += number
+            while len(found) < len(ranks) and seen >= ranks[len(found)]:
+                found.append(round(middle, 6))
+        return Percentiles(*found)

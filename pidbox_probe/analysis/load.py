@@ -1,0 +1,210 @@
+"""What did the control plane cost? In total, and by method, sender and worker.
+
+A call's deliveries and replies count in the second of its command.
+"""
+
+from collections import Counter, defaultdict
+
+from ..bounded import OTHER, has_room
+from ..calls import Call, Reach
+from ..roster import MAX_WORKERS
+
+MAX_METHODS = 200
+MAX_SENDERS = 500
+MAX_CELLS = 100_000
+RECENT_SECONDS = 120
+
+Group = frozenset[str]
+
+
+class Meter:
+    """Sums and peaks a second of: commands, deliveries, replies, bytes."""
+
+    __slots__ = ("_closed", "_now", "_peaks", "_second", "discarded", "unjudged", "unknown")
+
+    def __init__(self) -> None:
+        self._closed, self._peaks, self._now = [0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]
+        self._second = self.discarded = self.unjudged = 0
+        self.unknown = False
+
+    def add(self, second: int, commands: int, deliveries: int, replies: int, size: int) -> None:
+        now = self._now
+        if second > self._second:
+            closed, peaks = self._closed, self._peaks
+            for index, value in enumerate(now):
+                closed[index] += value
+                if value > peaks[index]:
+                    peaks[index] = value
+            self._second, self._now = second, [commands, deliveries, replies, size]
+        else:
+            now[0] += commands
+            now[1] += deliveries
+            now[2] += replies
+            now[3] += size
+
+    @property
+    def sums(self) -> list[int]:
+        return [a + b for a, b in zip(self._closed, self._now, strict=True)]
+
+    @property
+    def peaks(self) -> list[int]:
+        return [max(pair) for pair in zip(self._peaks, self._now, strict=True)]
+
+
+class WorkerLoad:
+    __slots__ = ("bytes", "handled", "peaks", "received", "replies", "unjudged")
+
+    def __init__(self) -> None:
+        self.received: Counter[str] = Counter()
+        self.handled: Counter[str] = Counter()
+        self.replies = self.bytes = self.unjudged = 0
+        self.peaks = [0, 0, 0]
+
+    def note_peak(self, deliveries: int, replies: int, size: int) -> None:
+        self.peaks = [max(pair) for pair in zip(self.peaks, (deliveries, replies, size), strict=True)]
+
+
+class ByWorker:
+    """Counts for a whole group of workers at once, so a call costs the same in any fleet."""
+
+    def __init__(self) -> None:
+        self._rows: defaultdict[str, WorkerLoad] = defaultdict(WorkerLoad)
+        self._cells = 0
+        self._received: Counter[tuple[Group, str]] = Counter()
+        self._handled: Counter[tuple[Group, str]] = Counter()
+        self._unjudged: Counter[Group] = Counter()
+        self._bytes: Counter[Group] = Counter()
+        self._peaks: dict[Group, tuple[int, int]] = {}
+        self._second = 0
+        self._copies_now: dict[Group, list[int]] = {}
+        self._replies_now: dict[str, list[int]] = {}
+
+    def _row(self, worker: str) -> WorkerLoad:
+        return self._rows[worker if has_room(self._rows, worker, MAX_WORKERS) else OTHER]
+
+    def add(self, second: int, call: Call, reach: Reach, method: str, body_bytes: int) -> None:
+        if second > self._second or len(self._copies_now) > 256 or len(self._replies_now) > MAX_WORKERS:
+            self._close_second()
+            self._second = second
+        group = reach.workers | reach.unnamed if reach.unnamed else reach.workers
+        if group:
+            self._received[group, method] += 1
+            now = self._copies_now.setdefault(group, [0, 0])
+            now[0] += 1
+            now[1] += body_bytes
+            if reach.handled:
+                self._handled[reach.handled, method] += 1
+            if reach.unnamed or reach.wanted is None:
+                self._unjudged[group if reach.wanted is None and not reach.unnamed else reach.unnamed] += 1
+            if len(self._received) + len(self._handled) > 512:
+                self._spread()
+        for answer in call.answers:
+            now = self._replies_now.setdefault(answer.worker, [0, 0])
+            now[0] += 1
+            now[1] += answer.body_bytes
+
+    def _close_second(self) -> None:
+        copies, replies = self._copies_now, self._replies_now
+        for group, (number, size) in copies.items():
+            self._bytes[group] += size
+            most, largest = self._peaks.get(group, (0, 0))
+            self._peaks[group] = max(most, number), max(largest, size)
+        # A worker's own peak differs from its group's only if it replied or is in two groups.
+        for worker in set(replies).union(*(copies if len(copies) > 1 else ())):
+            row, (answered, size) = self._row(worker), replies.get(worker, (0, 0))
+            row.replies += answered
+            row.bytes += size
+            received = 0
+            for group, (number, group_size) in copies.items():
+                if worker in group:
+                    received += number
+                    size += group_size
+            peaks = row.peaks
+            if received > peaks[0] or answered > peaks[1] or size > peaks[2]:
+                row.note_peak(received, answered, size)
+        self._copies_now, self._replies_now = {}, {}
+
+    def _spread(self) -> None:
+        for field, counts in (("received", self._received), ("handled", self._handled)):
+            for (group, method), number in counts.items():
+                for worker in group:
+                    cells: Counter[str] = getattr(self._row(worker), field)
+                    self._cells += method not in cells
+                    cells[method if method in cells or self._cells < MAX_CELLS else OTHER] += number
+            counts.clear()
+        for group, number in self._unjudged.items():
+            for worker in group:
+                self._row(worker).unjudged += number
+        for group, (most, largest) in self._peaks.items():
+            for worker in group:
+                row = self._row(worker)
+                row.bytes += self._bytes[group]
+                row.note_peak(most, 0, largest)
+        self._unjudged.clear()
+        self._bytes.clear()
+        self._peaks.clear()
+
+    def rows(self) -> dict[str, WorkerLoad]:
+        """Ends the running second, so call it on a copy while calls may still come."""
+        self._close_second()
+        self._spread()
+        return dict(self._rows)
+
+
+class Load:
+    def __init__(self) -> None:
+        self.total = Meter()
+        self.methods: defaultdict[str, Meter] = defaultdict(Meter)
+        self.senders: defaultdict[str, Meter] = defaultdict(Meter)
+        self.workers = ByWorker()
+        self.unnamed: set[str] = set()
+        self.bases: set[str] = set()
+        self.reply_coverage: set[str] = set()
+        self.filtered = self.fewest = self.most = 0
+        self.own_discarded = 0
+        self.recent: dict[int, list[int]] = {}
+
+    def add(self, call: Call, reach: Reach) -> None:
+        command, second = call.command, int(call.t)
+        replies, size = len(call.answers), 0
+        for answer in call.answers:
+            size += answer.body_bytes
+        meters, method = [self.total], ""
+        if command:
+            method = command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
+            meters.append(self.methods[method])
+            if sender := command.sender:
+                meters.append(self.senders[sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER])
+        commands = deliveries = discarded = unjudged = body_bytes = 0
+        if command and not call.remnant:
+            commands, deliveries, body_bytes = 1, reach.deliveries, command.body_bytes
+            size += body_bytes * (1 + deliveries)
+            if reach.wanted is None:
+                unjudged = deliveries
+            else:
+                discarded = deliveries - reach.wanted
+            self.bases.add(reach.basis)
+            self.reply_coverage.add(call.replies)
+            if command.to.destination or command.to.pattern is not None:
+                self.fewest = min(self.fewest, deliveries) if self.filtered else deliveries
+                self.most = max(self.most, deliveries)
+                self.filtered += 1
+            if call.origin == "inquiry":
+                self.own_discarded += discarded
+            if reach.unnamed and len(self.unnamed) < MAX_WORKERS:
+                self.unnamed |= reach.unnamed
+        for meter in meters:
+            meter.add(second, commands, deliveries, replies, size)
+            meter.discarded += discarded
+            meter.unjudged += unjudged
+            if commands and reach.basis == "unknown":
+                meter.unknown = True
+        self.workers.add(second, call, reach, method, body_bytes)
+        now = self.recent.get(second)
+        if now is None:
+            now = self.recent[second] = [0, 0, 0]
+            if len(self.recent) > RECENT_SECONDS:
+                del self.recent[next(iter(self.recent))]
+        now[0] += commands
+        now[1] += deliveries
+        now[2] += replies

@@ -1,0 +1,273 @@
+"""The records that every stage speaks: frozen observations, each marked with its source.
+
+These classes are also the schema of a recording (docs/recording.md). A field may be added
+with a default; none may be renamed, removed or given another meaning.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MAX_TIME = 2**33
+MAX_COUNT = 2**53
+
+Time = Annotated[float, Meta(ge=0, le=MAX_TIME)]
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+Deliveries = Literal["observed", "inferred", "unknown"]
+Replies = Literal["complete", "partial", "none"]
+
+# Sources that see a message as it is published, and so see every reply to it too.
+AT_ORIGIN = frozenset({"trace", "monitor", "capture", "inquiry", "lesson"})
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Event(Record, frozen=True, tag_field="kind"):
+    t: Time
+    source: str
+
+
+class Started(Event, frozen=True, tag="started"):
+    """A watch begins. `locator` is what points redis-cli or rabbitmqctl at its broker."""
+
+    transport: str = ""
+    broker: str = ""
+    namespace: str | None = None
+    locator: tuple[str, ...] = ()
+    continued: bool = False
+
+
+class Stopped(Event, frozen=True, tag="stopped"):
+    pass
+
+
+class Coverage(Event, frozen=True, tag="coverage"):
+    """What can be seen from now on, and what would show more."""
+
+    commands: bool
+    deliveries: Deliveries
+    replies: Replies
+    sources: tuple[str, ...] = ()
+    advice: str = ""
+
+
+class Gap(Event, frozen=True, tag="gap"):
+    """Messages may be missing from `t` on. With no `until`, it lasts until the next Coverage."""
+
+    reason: str
+    until: Time | None = None
+
+
+class Note(Event, frozen=True, tag="note"):
+    """Something for the reader. The topic "elsewhere" points to where the workers are."""
+
+    topic: str
+    text: str
+
+
+class Addressing(Record, frozen=True):
+    destination: tuple[str, ...] = ()
+    pattern: str | None = None
+    matcher: str | None = None
+
+
+class Command(Event, frozen=True, tag="command"):
+    """One sighting of a command. Sightings with one `digest` and `via` are separate commands."""
+
+    digest: str
+    namespace: str
+    method: str
+    body_bytes: Count
+    to: Addressing = Addressing()
+    arguments: Any = None
+    ticket: str | None = None
+    reply_key: str | None = None
+    timeout_s: Time | None = None
+    clock: Count | None = None
+    content_type: str = "application/json"
+    via: str = ""
+    client: str | None = None
+    sender: str | None = None
+    routed: tuple[str, ...] | None = None
+    direct: bool = False
+    accepts: tuple[str, ...] | None = None
+    masked: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+class Delivery(Event, frozen=True, tag="delivery"):
+    """A command reached a worker. Unless `named`, `worker` is the address of its connection."""
+
+    worker: str
+    command: Command
+    named: bool = True
+    client: str | None = None
+
+
+class Tasks(Record, frozen=True):
+    """What a list of tasks held, less their arguments."""
+
+    by_name: dict[str, Count] = {}  # noqa: RUF012
+    by_queue: dict[str, Count] = {}  # noqa: RUF012
+    unacked: Count = 0
+    oldest_start: Time | None = None
+
+
+class Facts(Record, frozen=True):
+    """Figures taken from a whole reply, before it is cut to size."""
+
+    items: Count | None = None
+    tasks: Tasks | None = None
+    largest: str | None = None
+    pid: Count | None = None
+    pool: str | None = None
+    concurrency: Count | None = None
+    prefetch_count: Count | None = None
+    unacked_key: str | None = None
+    queues: dict[str, str] | None = None
+    acks_late: tuple[str, ...] | None = None
+    acks_early: tuple[str, ...] | None = None
+
+
+class Reply(Event, frozen=True, tag="reply"):
+    digest: str
+    namespace: str
+    worker: str
+    body_bytes: Count
+    ticket: str | None = None
+    result: Any = None
+    facts: Facts | None = None
+    clock: Count | None = None
+    content_type: str = "application/json"
+    via: str = ""
+    client: str | None = None
+    masked: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+class Undecoded(Event, frozen=True, tag="undecoded"):
+    """A control message whose body could not be read."""
+
+    digest: str
+    namespace: str
+    role: Literal["command", "reply"]
+    reason: str
+    body_bytes: Count
+    ticket: str | None = None
+    via: str = ""
+
+
+class WorkerSeen(Event, frozen=True, tag="worker_seen"):
+    """A heartbeat. `starting` marks a worker's first."""
+
+    worker: str
+    period_s: Time = 2.0
+    starting: bool = False
+    version: str | None = None
+    pid: Count | None = None
+    active: Count | None = None
+
+
+class WorkerGone(Event, frozen=True, tag="worker_gone"):
+    worker: str
+
+
+class Mailbox(Event, frozen=True, tag="mailbox"):
+    """Whether a worker has a mailbox queue in the watched namespace."""
+
+    worker: str
+    exists: bool
+    consumers: Count | None = None
+
+
+class Bindings(Event, frozen=True, tag="bindings"):
+    """The workers that Redis lists, and how many of them a publish reached, if that is known."""
+
+    key: str
+    workers: tuple[str, ...]
+    subscribers: Count | None = None
+
+
+class LeakedReplies(Event, frozen=True, tag="leaked_replies"):
+    """Reply queues that no client reads. On Redis, `key` is the set that lists them."""
+
+    count: Count
+    messages: Count
+    names: tuple[str, ...] = ()
+    key: str | None = None
+
+
+class QueueDepth(Event, frozen=True, tag="queue_depth"):
+    queue: str
+    ready: Count | None = None
+    unacked: Count | None = None
+    consumers: Count | None = None
+
+
+class Held(Event, frozen=True, tag="held"):
+    """How many messages the broker has given a worker and not had acked."""
+
+    worker: str
+    unacked: Count
+
+
+class Consumer(Event, frozen=True, tag="consumer"):
+    """An AMQP consumer began, or changed its qos. With no `queue` it began before the capture."""
+
+    consumer: str
+    client: str
+    queue: str | None = None
+    prefetch_count: Count | None = None
+    no_ack: bool | None = None
+    worker: str | None = None
+
+
+class Handed(Event, frozen=True, tag="handed"):
+    """A message went to a consumer. `full` says that it filled the prefetch window."""
+
+    consumer: str
+    unacked: Count | None = None
+    full: bool = False
+    redelivered: bool = False
+
+
+class Ack(Event, frozen=True, tag="ack"):
+    """A message left its consumer, ahead of `overtook` older ones."""
+
+    consumer: str
+    held_s: Time
+    outcome: Literal["ack", "nack", "reject", "dropped"] = "ack"
+    unacked: Count | None = None
+    full: bool = False
+    overtook: Count = 0
+
+
+class Closed(Event, frozen=True, tag="closed"):
+    """A channel or connection was closed, or a message returned, with an error code."""
+
+    client: str
+    what: Literal["channel", "connection", "return"]
+    code: Count
+    text: str
+    consumers: tuple[str, ...] = ()
+
+
+class Connection(Event, frozen=True, tag="connection"):
+    """The TCP payload of one connection, and how much of it was control messages."""
+
+    client: str
+    server: str
+    protocol: str
+    total_bytes: Count
+    control_bytes: Count = 0
+    publishes: Count = 0
+    deliveries: Count = 0
+    acks: Count = 0
+    workers: tuple[str, ...] = ()
+
+
+KINDS: dict[str, type[Event]] = {
+    str(kind.__struct_config__.tag): kind for kind in Event.__subclasses__()
+}

@@ -1,0 +1,106 @@
+"""Bytes to data within fixed bounds, which kombu's own `decompress` and `loads` do not have."""
+
+import bz2
+import json
+import lzma
+import sys
+import zlib
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import msgpack
+
+from . import pickled
+from .text import clip
+
+MAX_BODY_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000
+
+JSON = "application/json"
+MSGPACK = "application/x-msgpack"
+PICKLE = "application/x-python-serialize"
+CONTENT_TYPES = {"json": JSON, "msgpack": MSGPACK, "pickle": PICKLE}
+
+
+class Unreadable(Exception):
+    """Why a body cannot be read. The message never quotes the body."""
+
+
+def serializer_name(content_type: str) -> str:
+    return next((name for name, kind in CONTENT_TYPES.items() if kind == content_type), content_type)
+
+
+def _zstd(body: bytes, limit: int) -> Any:
+    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    return zstd.ZstdDecompressor().decompress(body, limit)
+
+
+def _brotli(body: bytes, limit: int) -> Any:
+    return import_module("brotli").Decompressor().process(body, output_buffer_limit=limit)
+
+
+def _lzma(body: bytes, limit: int) -> bytes:
+    return lzma.LZMADecompressor(memlimit=2**27).decompress(body, limit)
+
+
+# kombu calls plain zlib "gzip".
+_DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+    "application/x-gzip": lambda body, limit: zlib.decompressobj().decompress(body, limit),
+    "application/x-bz2": lambda body, limit: bz2.BZ2Decompressor().decompress(body, limit),
+    "application/x-lzma": _lzma,
+    "application/x-brotli": _brotli,
+    "application/zstd": _zstd,
+}
+
+
+def parse_json(body: bytes) -> Any:
+    if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        raise Unreadable(f"more than {MAX_VALUES:,} values")
+    return json.loads(body.decode())
+
+
+def _msgpack(body: bytes) -> Any:
+    left = MAX_VALUES
+
+    def counted(container: Any) -> Any:
+        nonlocal left
+        left -= len(container) + 1
+        if left < 0:
+            raise Unreadable(f"more than {MAX_VALUES:,} values")
+        return container
+
+    longest = min(len(body), MAX_VALUES)
+    return msgpack.unpackb(
+        body,
+        strict_map_key=False,
+        list_hook=counted,
+        object_hook=counted,
+        max_array_len=longest,
+        max_map_len=longest,
+    )
+
+
+_PARSERS: dict[str, Callable[[bytes], Any]] = {JSON: parse_json, MSGPACK: _msgpack, PICKLE: pickled.loads}
+
+
+def loads(body: bytes, content_type: str, compression: str | None = None) -> Any:
+    parse = _PARSERS.get(content_type)
+    if parse is None:
+        raise Unreadable(f"unknown content type {clip(content_type, 60)}")
+    if compression and compression not in _DECOMPRESSORS:
+        raise Unreadable(f"unknown compression {clip(compression, 60)}")
+    try:
+        if compression:
+            body = _DECOMPRESSORS[compression](body, MAX_BODY_BYTES + 1)
+        if len(body) > MAX_BODY_BYTES:
+            raise Unreadable(f"larger than {MAX_BODY_BYTES // 2**20} MiB")
+        return parse(body)
+    except Unreadable:
+        raise
+    except ImportError:
+        raise Unreadable(f"{compression} needs the 'compression' extra") from None
+    except Exception as error:
+        # Eight libraries, each with errors of its own, whose texts may quote the body.
+        kind = serializer_name(content_type)
+        raise Unreadable(f"not valid {kind} ({type(error).__name__})") from None

@@ -1,0 +1,102 @@
+"""Figures from a reply. A reply does not name its method, so its shape decides."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from ..bounded import OTHER
+from ..events import Facts, Tasks
+from .values import count, name, seconds, table
+
+MAX_NAMES = 50
+MAX_REGISTERED = 1000
+LARGE_BYTES = 50_000
+
+
+def read(result: Any, body_bytes: int) -> Facts | None:
+    if isinstance(result, list):
+        return _of_list(result)
+    if not isinstance(result, dict):
+        return None
+    if "prefetch_count" in result and "pool" in result:
+        return _of_stats(result)
+    revoked = result.get("revoked")
+    items = len(revoked) if isinstance(revoked, (list, dict)) else None
+    largest = _largest(result) if body_bytes >= LARGE_BYTES else None
+    return None if items is None and largest is None else Facts(items=items, largest=largest)
+
+
+def _of_stats(stats: dict[str, Any]) -> Facts:
+    pool = table(stats["pool"])
+    options = table(table(stats.get("broker")).get("transport_options"))
+    module = (name(pool.get("implementation")) or "").partition(":")[0]
+    processes = pool.get("processes")
+    # Autoscaling and `pool_grow` change the processes and leave max-concurrency alone.
+    running = len(processes) if isinstance(processes, list) else None
+    limit = count(table(stats.get("autoscaler")).get("max"))
+    tracked = options.get("ack_emulation", True)
+    return Facts(
+        pid=count(stats.get("pid")),
+        pool=module.rpartition(".")[2] or None,
+        concurrency=limit or running or count(pool.get("max-concurrency")),
+        prefetch_count=count(stats["prefetch_count"]),
+        unacked_key=name(options.get("unacked_key", "unacked")) if tracked else None,
+    )
+
+
+def _of_list(items: list[Any]) -> Facts:
+    first = items[0] if items else None
+    if isinstance(first, str) and "acks_late=" in first:
+        return _of_registered(items)
+    if isinstance(first, dict) and "routing_key" in first:
+        rows = map(table, items[:MAX_REGISTERED])
+        queues = {name(row.get("name")) or "": name(row.get("routing_key")) or "" for row in rows}
+        return Facts(items=len(items), queues=queues)
+    if isinstance(first, dict) and ("request" in first or "delivery_info" in first):
+        return Facts(items=len(items), tasks=_tasks(items), largest="tasks with their arguments")
+    return Facts(items=len(items))
+
+
+def _of_registered(items: list[Any]) -> Facts:
+    def having(mark: str) -> tuple[str, ...]:
+        lines = (line[:1000] for line in items[:MAX_REGISTERED] if isinstance(line, str))
+        return tuple(name(line.partition(" [")[0]) or "" for line in lines if mark in line)
+
+    return Facts(
+        items=len(items), acks_late=having("acks_late=True"), acks_early=having("acks_late=False")
+    )
+
+
+def _tasks(items: list[Any]) -> Tasks:
+    tasks = [table(table(item).get("request", item)) for item in items]
+    starts = filter(None, (seconds(task.get("time_start")) for task in tasks))
+    return Tasks(
+        by_name=_commonest([task.get("name") for task in tasks]),
+        by_queue=_commonest([table(task.get("delivery_info")).get("routing_key") for task in tasks]),
+        unacked=sum(task.get("acknowledged") is False for task in tasks),
+        oldest_start=min(starts, default=None),
+    )
+
+
+def _commonest(raw: list[object]) -> dict[str, int]:
+    counts = Counter(value if isinstance(value, str) else "" for value in raw)
+    kept: Counter[str] = Counter()
+    for value, number in counts.most_common(MAX_NAMES):
+        kept[name(value) or "?"] += number
+    kept[OTHER] += counts.total() - kept.total()
+    return dict(+kept)
+
+
+def _largest(result: dict[Any, Any]) -> str | None:
+    keys = islice(result, 500)
+    return name(max(keys, key=lambda key: _size(result[key], 3), default=None))
+
+
+def _size(value: Any, depth: int) -> int:
+    """An estimate from the first few items, so that it is cheap for any body."""
+    if isinstance(value, (str, bytes)):
+        return len(value)
+    if not isinstance(value, (list, dict)) or not value or not depth:
+        return 8
+    sample = list(islice(value.values() if isinstance(value, dict) else value, 5))
+    return len(value) * sum(8 + _size(item, depth - 1) for item in sample) // len(sample)

@@ -1,0 +1,70 @@
+"""How kombu names exchanges, queues, channels and keys, and how we name our own."""
+
+import re
+
+OWN_PREFIX = "pidbox-probe."
+REDIS_SEPARATOR = "\x06\x16"
+REDIS_BINDINGS = "_kombu.binding."
+SUFFIX = ".pidbox"
+
+_REDIS_CHANNEL = re.compile(r"(?:.*/(?:\d+|\{db\})\.)?(.+)", re.DOTALL)
+
+
+def exchange(namespace: str) -> str:
+    return namespace + SUFFIX
+
+
+def reply_exchange(namespace: str) -> str:
+    return f"reply.{namespace}{SUFFIX}"
+
+
+def mailbox(worker: str, namespace: str) -> str:
+    return f"{worker}.{namespace}{SUFFIX}"
+
+
+def reply_queue(key: str, namespace: str) -> str:
+    return f"{key}.{reply_exchange(namespace)}"
+
+
+def mailbox_owner(queue: str, namespace: str) -> str | None:
+    """The worker whose mailbox this is. Node names contain dots, so the namespace is needed."""
+    owner = queue.removesuffix(f".{namespace}{SUFFIX}")
+    return None if owner == queue or queue.startswith(OWN_PREFIX) else owner
+
+
+def parse_exchange(name: str) -> tuple[str, bool] | None:
+    """The namespace of a control exchange, and whether it carries the replies."""
+    if not name.endswith(SUFFIX):
+        return None
+    stem = name.removesuffix(SUFFIX)
+    return stem.removeprefix("reply."), stem.startswith("reply.")
+
+
+def reply_queue_namespace(queue: str) -> str | None:
+    _, mark, rest = queue.rpartition(".reply.")
+    return rest.removesuffix(SUFFIX) if mark and rest.endswith(SUFFIX) else None
+
+
+def redis_channel_exchange(channel: str) -> str:
+    """What follows `<prefix>/<db>.` in a channel's name."""
+    match = _REDIS_CHANNEL.fullmatch(channel)
+    return match[1] if match else channel
+
+
+def redis_binding(routing_key: str, queue: str) -> str:
+    return REDIS_SEPARATOR.join((routing_key, "", queue))
+
+
+def redis_binding_queue(member: str) -> str:
+    return member.rpartition(REDIS_SEPARATOR)[2]
+
+
+def node_name(template: str, hostname: str) -> str:
+    """Expands %h, %n and %d as `celery worker -n` does."""
+    short, _, domain = hostname.partition(".")
+    values = {"h": hostname, "n": short, "d": domain, "%": "%"}
+    name, at, host = template.partition("@")
+    if not at:
+        name, host = "", name
+    full = f"{name or 'celery'}@{host or hostname}"
+    return re.sub(r"%([hnd%])", lambda match: values[match[1]], full)

@@ -1,0 +1,150 @@
+"""Real Celery workers, and clients that call them."""
+
+import contextlib
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+from celery import Celery
+from kombu import pools
+
+from .brokers import kill_group, spawn
+from .waiting import TOOLS, missing, until
+
+NAMES = ("celery@alpha", "celery@beta", "mail@gamma.example.org")
+ALPHA, BETA, GAMMA = NAMES
+
+
+def python_for(version):
+    if version == "newest":
+        return sys.executable
+    python = TOOLS / f"celery-{version}" / "bin" / "python"
+    return python if python.exists() else missing(f"Celery {version}", "run make test-full")
+
+
+class Worker:
+    def __init__(self, fleet, name, flags, settings):
+        stem = fleet.folder / f"worker-{len(fleet.started)}"
+        self.name, self.truth, self.log = name, stem.with_suffix(".truth"), stem.with_suffix(".log")
+        self.truth.touch()
+        command = [python_for(fleet.version), "-m", "celery", "-A", "fleet_app", "worker"]
+        env = fleet.env(**settings) | {"FLEET_TRUTH": str(self.truth)}
+        self.process = spawn([*command, "-n", name, *flags], self.log, env=env, cwd=fleet.folder)
+
+    def counts(self):
+        return Counter(self.truth.read_text().split())
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log.read_text()
+        return self.counts()["ready"]
+
+    def kill(self):
+        kill_group(self.process)
+
+
+class Fleet:
+    def __init__(self, url, folder, version="newest", **settings):
+        self.folder, self.version = folder, version
+        self.settings = {"broker_url": url, **settings}
+        self.started, self.workers, self.base = [], {}, {}
+        self.gate = folder / "gate"
+
+    def env(self, **settings):
+        return os.environ | {
+            "FLEET_SETTINGS": json.dumps(self.settings | settings),
+            "PYTHONPATH": str(Path(__file__).parent),
+            "C_FORCE_ROOT": "1",
+        }
+
+    def start(self, *names, pool="solo", concurrency=1, flags=(), mingle=False, **settings):
+        flags = ["-P", pool, "-c", concurrency, *flags, *([] if mingle else ["--without-mingle"])]
+        new = []
+        for name in names or NAMES:
+            self.workers[name] = Worker(self, name, flags, settings)
+            new.append(self.workers[name])
+            self.started.append(new[-1])
+        for worker in new:
+            until(worker.is_ready, f"{worker.name} to start")
+        # On Redis a worker reports ready just before it subscribes.
+        if "amqp" not in self.settings["broker_url"]:
+            with self.client(**settings) as app:
+
+                def all_hear():
+                    app.control.broadcast("ping")
+                    return all(worker.counts()["received"] for worker in new)
+
+                if settings.get("worker_enable_remote_control", True):
+                    until(all_hear, "the workers to subscribe")
+                    app.control.ping([worker.name for worker in new], timeout=10)
+                    until(lambda: all(self._settled(worker) for worker in new))
+        self.forget()
+        return self
+
+    @staticmethod
+    def _settled(worker):
+        return worker.truth.read_text().endswith("replies\nhandled\nreceived\n")
+
+    def forget(self):
+        """Counts the truth from now on."""
+        self.base = {name: worker.counts() for name, worker in self.workers.items()}
+
+    def truth(self):
+        since = {name: w.counts() - self.base[name] for name, w in self.workers.items()}
+        words = ("received", "handled", "replies")
+        return {name: {word: counts[word] for word in words} for name, counts in since.items()}
+
+    def wait_received(self, count):
+        until(lambda: all(row["received"] >= count for row in self.truth().values()), "deliveries")
+
+    def wait_for(self, name, word, count):
+        until(lambda: self.workers[name].counts()[word] >= count, f"{count} {word} on {name}")
+
+    @contextlib.contextmanager
+    def client(self, **settings):
+        """A new client: its own connections, reply key and clock."""
+        with Celery(set_as_current=False) as app:
+            app.conf.update(self.settings | settings)
+            try:
+                yield app
+            finally:
+                pools.reset()
+
+    def call(self, method, *destination, limit=None, timeout=20, arguments=None, **options):
+        with self.client(**options.pop("settings", {})) as app:
+            return app.control.broadcast(
+                method,
+                arguments=arguments,
+                destination=list(destination) or None,
+                reply=True,
+                timeout=timeout,
+                limit=limit or len(destination) or len(self.workers),
+                **options,
+            )
+
+    def cast(self, method, *destination, **arguments):
+        with self.client() as app:
+            app.control.broadcast(method, arguments, destination=list(destination) or None)
+
+    def hold(self, count, *args, **options):
+        """Sends tasks that run until the fleet is stopped."""
+        with self.client() as app:
+            for _ in range(count):
+                app.send_task("hold", [str(self.gate), *args], **options)
+
+    def story(self):
+        """Nine commands from new clients, in every way of addressing. Each caller is answered."""
+        assert len(self.call("ping")) == 3
+        for name in NAMES:
+            assert self.call("ping", name) == [{name: {"ok": "pong"}}]
+        assert len(self.call("stats", ALPHA, BETA)) == 2
+        assert len(self.call("ping", pattern="celery@*", matcher="glob", limit=2)) == 2
+        assert len(self.call("ping", pattern=r"mail@\w+", matcher="pcre", limit=1)) == 1
+        for _ in range(2):
+            self.cast("revoke", BETA, task_id="twice-the-same")
+        self.wait_received(9)
+
+    def stop(self):
+        for worker in self.started:
+            worker.kill()

@@ -1,0 +1,58 @@
+"""The Celery app that test workers run. It keeps the truth, and imports nothing of ours.
+
+Each worker appends a word to a file of its own for every command that it receives, handles
+and answers. This must also run on the old Celery versions.
+"""
+
+import json
+import os
+import time
+
+from celery import Celery, signals
+from kombu import pidbox
+
+app = Celery("fleet")
+app.conf.update(json.loads(os.environ["FLEET_SETTINGS"]))
+
+
+def note(word):
+    if "FLEET_TRUTH" in os.environ:
+        with open(os.environ["FLEET_TRUTH"], "a") as truth:
+            truth.write(word + "\n")
+
+
+def count(method, word):
+    original = getattr(pidbox.Node, method)
+
+    def counted(*args, **kwargs):
+        try:
+            return original(*args, **kwargs)
+        finally:
+            note(word)
+
+    setattr(pidbox.Node, method, counted)
+
+
+count("handle_message", "received")
+count("dispatch", "handled")
+count("reply", "replies")
+signals.worker_ready.connect(lambda **_: note("ready"), weak=False)
+
+
+@app.task(name="nap")
+def nap(seconds, *args, **kwargs):
+    note("started")
+    time.sleep(seconds)
+
+
+@app.task(name="hold")
+def hold(gate, *args, **kwargs):
+    """Runs until the file `gate` exists."""
+    note("started")
+    while not os.path.exists(gate):
+        time.sleep(0.05)
+
+
+@signals.task_received.connect
+def taken(**_):
+    note("taken")
