@@ -1,0 +1,1 @@
+"""A capture to TCP streams, to AMQP or RESP, to events. Bytes in, events out."""

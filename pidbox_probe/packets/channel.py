@@ -1,0 +1,109 @@
+"""One AMQP channel's consumers: their prefetch windows, deliveries and acks."""
+
+from collections import OrderedDict
+from itertools import islice, takewhile
+from typing import Any
+
+from ..events import Ack, Consumer, Event, Handed
+from ..protocol import names
+
+MAX_UNACKED = 100_000
+MAX_CONSUMERS = 1000
+# A window counts as full from this share on, since acks come in bursts.
+FULL = 0.9
+
+
+class Subscription:
+    """With no `queue`, it began before the capture."""
+
+    __slots__ = ("id", "is_listed", "limit", "no_ack", "queue", "unacked")
+
+    def __init__(self, name: str, queue: str | None, no_ack: bool | None, limit: int | None) -> None:
+        self.id, self.queue, self.no_ack, self.limit = name, queue, no_ack, limit
+        self.unacked = 0
+        self.is_listed = False
+
+
+class Channel:
+    def __init__(self, name: str, events: list[Event], is_new: bool) -> None:
+        self._name, self._events = name, events
+        # For each consumer that starts later, and for all together. 0 is no limit.
+        self._each = self._shared = 0 if is_new else None
+        self._is_exact = True
+        self.consumers: dict[str, Subscription] = {}
+        self.starting: list[tuple[str, bool]] = []
+        self._unacked: OrderedDict[int, tuple[float, Subscription]] = OrderedDict()
+
+    def consume(self, tag: str, queue: str | None, no_ack: bool | None) -> Subscription:
+        if len(self.consumers) >= MAX_CONSUMERS:
+            del self.consumers[next(iter(self.consumers))]
+        limit = None if queue is None else self._each
+        self.consumers[tag] = Subscription(f"{self._name}/{tag}", queue, no_ack, limit)
+        return self.consumers[tag]
+
+    def _prefetch(self, consumer: Subscription) -> int | None:
+        limits = [limit for limit in (consumer.limit, self._shared) if limit]
+        return min(limits) if limits else None if consumer.limit is None else 0
+
+    def announce(self, t: float, consumer: Subscription, client: str, worker: str | None) -> None:
+        """Mailboxes and reply queues are reported as commands and replies instead."""
+        if not (consumer.queue or "").endswith(names.SUFFIX):
+            consumer.is_listed = True
+            prefetch = None if consumer.no_ack else self._prefetch(consumer)
+            self._events.append(
+                Consumer(t, "capture", consumer.id, client, consumer.queue, prefetch, consumer.no_ack, worker)
+            )
+
+    def qos(self, count: int, is_shared: bool) -> list[Subscription]:
+        """Returns the listed consumers whose window has changed."""
+        if not is_shared:
+            self._each = count
+            return []
+        self._shared = count
+        return [one for one in self.consumers.values() if one.is_listed and not one.no_ack]
+
+    def _state(self, consumer: Subscription, share: float) -> tuple[int | None, bool]:
+        if consumer.queue is None or not self._is_exact:
+            return None, False
+        own, shared = consumer.limit, self._shared
+        is_full = (own and consumer.unacked >= share * own) or (shared and len(self._unacked) >= share * shared)
+        return consumer.unacked, bool(is_full)
+
+    def deliver(self, t: float, consumer: Subscription, tag: int, redelivered: bool) -> None:
+        if not consumer.no_ack:
+            if len(self._unacked) >= MAX_UNACKED:
+                self.lose_track()
+            self._unacked[tag] = (t, consumer)
+            consumer.unacked += 1
+        unacked, is_full = self._state(consumer, 1)
+        self._events.append(Handed(t, "capture", consumer.id, unacked, is_full and not consumer.no_ack, redelivered))
+
+    def settle(self, t: float, tag: int, multiple: bool, outcome: Any) -> None:
+        """With `multiple`, tag 0 means all."""
+        unacked, overtook = self._unacked, 0
+        if multiple:
+            tags = list(takewhile(lambda older: older <= tag or not tag, unacked))
+        elif tag in unacked:
+            tags = [tag]
+            if next(iter(unacked)) != tag and unacked[tag][1].queue is not None:
+                overtook = sum(1 for _ in takewhile(lambda older: older < tag, islice(unacked, 1000)))
+        else:
+            return
+        was_full = {one: self._state(one, FULL)[1] for one in {unacked[each][1] for each in tags}}
+        for each in tags:
+            since, consumer = unacked.pop(each)
+            consumer.unacked -= 1
+            left = self._state(consumer, 1)[0]
+            held_s = round(max(t - since, 0), 6)
+            self._events.append(Ack(t, "capture", consumer.id, held_s, outcome, left, was_full[consumer], overtook))
+
+    def lose_track(self) -> None:
+        """After a gap, what is unacked can no longer be counted."""
+        self._is_exact = False
+        self._unacked.clear()
+
+    def close(self, t: float) -> None:
+        # A consumer from before the capture may never have owed an ack.
+        for tag in [tag for tag, (_, one) in self._unacked.items() if one.no_ack is None]:
+            del self._unacked[tag]
+        self.settle(t, 0, True, "dropped")

@@ -1,0 +1,208 @@
+"""TCP segments to ordered bytes, with a gap wherever some are missing.
+
+A direction *waits* while it has a hole, and briefly at its first bytes if its SYN was not seen.
+While any waits, the bytes of all others are held back too, so that a reader sees a message
+before what it caused.
+"""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+from math import inf
+from typing import Any, Protocol
+
+from . import link
+from .link import ACK, FIN, RST, SYN, Segment
+
+MAX_CONNECTIONS = 50_000
+MAX_WAITING_BYTES = 16 * 2**20
+HOLE_WAIT_S = 3.0
+START_WAIT_S = 0.1
+# Retransmissions may follow a FIN.
+LINGER_S = 5.0
+_SWEEP_S = 0.05
+_WRAP, _HALF = 2**32 - 1, 2**31
+_FAR = 2**28
+_OVERHEAD = 200
+
+
+class Reader(Protocol):
+    """Takes one connection's bytes. Side 0 is the one that was seen first."""
+
+    def data(self, t: float, side: int, data: bytes) -> None: ...
+    def gap(self, t: float, side: int, reason: str) -> None: ...
+    def end(self, t: float) -> None: ...
+    def close(self, t: float) -> None: ...
+
+
+class _Direction:
+    __slots__ = ("ack", "isn", "key", "next", "peer", "pending", "reader", "side", "since", "t")
+    peer: "_Direction"
+
+    def __init__(self, key: bytes, reader: Reader, side: int) -> None:
+        self.key, self.reader, self.side = key, reader, side
+        self.next: int | None = None
+        self.isn: int | None = None
+        self.ack: int | None = None
+        # By seq: time, payload, bytes cut off.
+        self.pending: dict[int, tuple[float, bytes, int]] = {}
+        self.t = self.since = 0.0
+
+
+def _ahead(seq: int, of: int) -> int:
+    return ((seq - of + _HALF) & _WRAP) - _HALF
+
+
+class Reassembler:
+    def __init__(self, open_reader: Callable[[str, str], Reader]) -> None:
+        self._open_reader = open_reader
+        self._directions: dict[bytes, _Direction] = {}
+        self._waiting: dict[_Direction, None] = {}
+        self._ended: dict[_Direction, float] = {}
+        self._held: list[tuple[float, int, Callable[..., None], tuple[Any, ...], int]] = []
+        self._order = count()
+        self._bytes = 0
+        self._next_sweep = 0.0
+
+    def feed(self, t: float, segment: Segment) -> None:
+        key, seq, ack, flags, payload, cut = segment
+        if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
+            self.sweep(t)
+        one = self._directions.get(key)
+        if flags & SYN:
+            one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
+        elif one is None:
+            if not (payload or cut):
+                return
+            one = self._open(t, key)
+        if flags & ACK:
+            one.ack = ack
+        if seq == one.next and payload and not (self._waiting or self._held or cut):
+            one.next, one.t = (seq + len(payload)) & _WRAP, t
+            one.reader.data(t, one.side, payload)
+        elif (payload or cut) and not flags & RST:
+            self._on_payload(t, one, seq, payload, cut)
+        if flags & (FIN | RST):
+            first = one.peer if one.side else one
+            if first not in self._ended:
+                self._ended[first] = t
+                self._call(max(t, one.t), one.reader.end)
+
+    def _open(self, t: float, key: bytes) -> _Direction:
+        if len(self._directions) >= 2 * MAX_CONNECTIONS:
+            oldest = next(iter(self._ended or self._directions.values()))
+            if oldest not in self._ended:
+                self._call(t, oldest.reader.gap, 0, f"more than {MAX_CONNECTIONS:,} open connections")
+            self._close(t, oldest)
+        back = link.reverse(key)
+        reader = self._open_reader(link.source(key), link.source(back))
+        one, peer = _Direction(key, reader, 0), _Direction(back, reader, 1)
+        one.peer, peer.peer = peer, one
+        self._directions[back] = peer
+        self._directions[key] = one
+        return one
+
+    def _on_syn(self, t: float, one: _Direction, isn: int) -> _Direction:
+        if one.isn != isn:
+            fits = all(0 < _ahead(seq, isn) < _FAR for seq in one.pending)
+            if one.next is not None or not fits:
+                # The port is in use again.
+                self._close(t, one)
+                one = self._open(t, one.key)
+            one.isn, one.next = isn, (isn + 1) & _WRAP
+            self._catch_up(one)
+        return one
+
+    def _on_payload(self, t: float, one: _Direction, seq: int, payload: bytes, cut: int) -> None:
+        if one.next is not None and (ahead := _ahead(seq, one.next)) <= 0:
+            if ahead > -_FAR:
+                self._deliver(one, seq, t, payload, cut)
+                self._catch_up(one)
+                return
+            self._give_up(one)
+            self._call(t, one.reader.gap, one.side, "a connection began again, unseen")
+            one.next = None
+        old = one.pending.get(seq)
+        if old is None or len(payload) > len(old[1]):
+            self._bytes += len(payload) - len(old[1]) if old else len(payload) + _OVERHEAD
+            one.pending[seq] = (t, payload, cut)
+        if one not in self._waiting:
+            self._waiting[one], one.since = None, t
+
+    def _deliver(self, one: _Direction, seq: int, t: float, payload: bytes, cut: int) -> None:
+        known = -_ahead(seq, one.next or 0)
+        if known >= len(payload) + cut:
+            return
+        one.next, one.t = (seq + len(payload) + cut) & _WRAP, max(t, one.t)
+        if known < len(payload):
+            self._call(one.t, one.reader.data, one.side, payload[known:], size=len(payload))
+        if cut:
+            self._call(one.t, one.reader.gap, one.side, "packets were cut short by the snap length")
+
+    def _catch_up(self, one: _Direction, give_up: bool = False) -> None:
+        pending = one.pending
+        if not pending:
+            return
+        base = next(iter(pending)) if one.next is None else one.next
+        for seq in sorted(pending, key=lambda seq: _ahead(seq, base)):
+            t = pending[seq][0]
+            if one.next is None:
+                one.next = seq
+            elif _ahead(seq, one.next) > 0:
+                if not give_up:
+                    return
+                self._call(max(t, one.t), one.reader.gap, one.side, "packets are missing from the capture")
+                one.next = seq
+            self._bytes -= len(pending[seq][1]) + _OVERHEAD
+            self._deliver(one, seq, *pending.pop(seq))
+        del self._waiting[one]
+        self._release()
+
+    def _give_up(self, one: _Direction) -> None:
+        self._catch_up(one, give_up=True)
+
+    def _call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
+        if self._waiting or self._held:
+            self._bytes += size + _OVERHEAD
+            heapq.heappush(self._held, (t, next(self._order), method, args, size + _OVERHEAD))
+        else:
+            method(t, *args)
+
+    def _release(self) -> None:
+        limit, held = next(iter(self._waiting)).since if self._waiting else inf, self._held
+        while held and held[0][0] < limit:
+            t, _, method, args, size = heapq.heappop(held)
+            self._bytes -= size
+            method(t, *args)
+
+    def sweep(self, t: float) -> None:
+        """Ends the waits that have run out by this time."""
+        self._next_sweep = t + _SWEEP_S
+        for one in list(self._waiting):
+            patience_s = START_WAIT_S if one.next is None else HOLE_WAIT_S
+            if abs(t - one.since) > patience_s or self._bytes > MAX_WAITING_BYTES:
+                self._catch_up(one, give_up=one.next is not None or self._bytes > MAX_WAITING_BYTES)
+        self._release()
+        while self._ended:
+            one, ended = next(iter(self._ended.items()))
+            if t - ended < LINGER_S:
+                break
+            self._close(ended, one)
+
+    def _close(self, t: float, one: _Direction) -> None:
+        self._ended.pop(one.peer if one.side else one, None)
+        for side in (one, one.peer):
+            self._give_up(side)
+            self._directions.pop(side.key, None)
+            # A FIN is acked as one byte.
+            if side.next is not None and side.peer.ack and 1 < _ahead(side.peer.ack, side.next) < _FAR:
+                self._call(side.t, side.reader.gap, side.side, "packets are missing from the capture")
+        self._call(max(t, one.t, one.peer.t), one.reader.close)
+
+    def finish(self, t: float) -> None:
+        for one in list(self._waiting):
+            self._give_up(one)
+        for one in list(self._directions.values()):
+            if one.key in self._directions:
+                self._close(t, one)
+        self._release()
