@@ -123,7 +123,9 @@ def _as_set(names: tuple[str, ...]) -> frozenset[str]:
 
 
 class Calls:
-    def __init__(self, listeners: Sequence[Listener] = (), selection: Selection = EVERYTHING) -> None:
+    def __init__(
+        self, listeners: Sequence[Listener] = (), selection: Selection = EVERYTHING
+    ) -> None:
         self.listeners, self.selection = list(listeners), selection
         self.roster = Roster()
         self.coverage: Coverage | None = None
@@ -322,7 +324,11 @@ class Calls:
         elif self.is_full:
             return False
         selected = self.selection.has_time(message.t) and not self.selection.methods
-        if self._is_first(message) and selected and self.selection.namespace in (None, message.namespace):
+        if (
+            self._is_first(message)
+            and selected
+            and self.selection.namespace in (None, message.namespace)
+        ):
             for listener in self.listeners:
                 listener.on_undecoded(message)
         return True
@@ -369,7 +375,9 @@ class Calls:
         if handled is None:
             return Reach(basis, workers, unnamed)
         wanted = self._wanted_of_unnamed(call, command, workers, len(unnamed)) if unnamed else 0
-        return Reach(basis, workers, unnamed, handled, None if wanted is None else wanted + len(handled))
+        return Reach(
+            basis, workers, unnamed, handled, None if wanted is None else wanted + len(handled)
+        )
 
     def _name_copies(self, call: Call) -> tuple[frozenset[str], frozenset[str]]:
         """As many unnamed connections as workers unaccounted for: each of them got a copy."""

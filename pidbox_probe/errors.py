@@ -7,6 +7,10 @@ class ProbeError(Exception):
     """Bad usage, unreadable input or no broker. The message names the cause and the remedy."""
 
 
+class Lost(Exception):
+    """An open connection to a broker failed."""
+
+
 def require(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise ProbeError(

@@ -109,8 +109,8 @@ class Delivery(Event, frozen=True, tag="delivery"):
 class Tasks(Record, frozen=True):
     """What a list of tasks held, less their arguments."""
 
-    by_name: dict[str, Count] = {}  # noqa: RUF012
-    by_queue: dict[str, Count] = {}  # noqa: RUF012
+    by_name: dict[str, Count] = {}
+    by_queue: dict[str, Count] = {}
     unacked: Count = 0
     oldest_start: Time | None = None
 

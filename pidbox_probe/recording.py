@@ -5,8 +5,9 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, BinaryIO, Union
 
 import msgspec
 from msgspec.structs import replace
@@ -45,6 +46,15 @@ def create(path: Path, force: bool) -> int:
     except OSError as error:
         raise ProbeError(f"cannot write {path}: {error.strerror}. Name another file.") from None
     return descriptor
+
+
+@contextmanager
+def new_file(path: Path, force: bool) -> Iterator[BinaryIO]:
+    try:
+        with open(create(path, force), "wb") as file:
+            yield file
+    except OSError as error:
+        raise ProbeError(f"cannot write {path}: {error.strerror}. It is incomplete.") from None
 
 
 def older_parts(path: Path) -> list[Path]:
@@ -110,7 +120,9 @@ class Writer:
         self._part += 1
         self._open(force=False)
         context = [
-            replace(event, t=t, continued=True) if isinstance(event, Started) else replace(event, t=t)
+            replace(event, t=t, continued=True)
+            if isinstance(event, Started)
+            else replace(event, t=t)
             for event in (*self._context.values(), *self._mailboxes.values())
         ]
         self._put(_ENCODER.encode_lines(context))
@@ -138,7 +150,9 @@ class Reader:
         )
         header = _object(next((line for line in self._lines if line.strip()), b""))
         if not self._is_header(header):
-            what = "is empty" if not source.magic else "is not a capture (pcap, pcapng) or a recording"
+            what = (
+                "is empty" if not source.magic else "is not a capture (pcap, pcapng) or a recording"
+            )
             raise ProbeError(
                 f"{self._name} {what}. A recording is the UTF-8 file that `probe listen -o FILE` "
                 "writes, with its first line."

@@ -105,7 +105,9 @@ class Roster:
             return
         if seen.starting:
             self._started[name] = seen.t
-        self._present.cover(name, max(seen.t - reach_s, self._started.get(name, 0)), seen.t + reach_s)
+        self._present.cover(
+            name, max(seen.t - reach_s, self._started.get(name, 0)), seen.t + reach_s
+        )
         self._listed.add(name)
         if seen.source != "gossip":
             self.firsthand.add(name)

@@ -80,7 +80,9 @@ class Answers:
             return name not in roster.bindings.workers and name not in roster.alive
         # A capture may hold one host's workers only, so the name must appear nowhere in it.
         could_tell = roster.heartbeat or (call.command and call.command.ticket and is_over)
-        return bool(call.origin == "capture" and call.copies and could_tell and name not in roster.alive)
+        return bool(
+            call.origin == "capture" and call.copies and could_tell and name not in roster.alive
+        )
 
     def _miss(self, worker: str, command: Command) -> None:
         if has_room(self.silences, worker, MAX_WORKERS):

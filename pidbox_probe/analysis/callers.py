@@ -86,5 +86,13 @@ class Callers:
             if period and abs(period - FLOWER_PERIOD_S) > 0.5:
                 period, callers = None, 0
         return Series(
-            method, to, s.commands, s.command_bytes, s.reply_bytes, s.sender, s.new_keys, period, callers
+            method,
+            to,
+            s.commands,
+            s.command_bytes,
+            s.reply_bytes,
+            s.sender,
+            s.new_keys,
+            period,
+            callers,
         )

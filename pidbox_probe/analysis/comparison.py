@@ -28,7 +28,9 @@ def _figures(s: Snapshot) -> dict[str, float | None]:
     discarded = totals.discarded
     return {
         **{f"{name}_per_s": rate.mean for name, rate in totals.per_second.items()},
-        "discarded_per_s": None if discarded is None else round(discarded / max(s.duration_s, 1), 3),
+        "discarded_per_s": None
+        if discarded is None
+        else round(discarded / max(s.duration_s, 1), 3),
         "amplification": totals.amplification,
         "reply_p95_s": totals.latency_s.p95,
         "workers": s.fleet_size,

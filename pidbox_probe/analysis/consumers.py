@@ -80,7 +80,13 @@ class _Consumer:
         busy_s, times = slow.busy_s + quick.busy_s, self.held.percentiles()
         row = ConsumerRow(
             *(info.queue, info.client, info.worker, info.prefetch_count, info.no_ack),
-            *(counts["handed"], counts["redelivered"], counts["ack"], counts["nack"], counts["reject"]),
+            *(
+                counts["handed"],
+                counts["redelivered"],
+                counts["ack"],
+                counts["nack"],
+                counts["reject"],
+            ),
             *(self.unacked, self.peak, times.p50, times.p95, times.p99),
             acks_per_s=round(counts["ack"] / busy_s, 3) if busy_s else None,
             closed=f"{closed.code} {closed.text}" if closed else None,

@@ -91,7 +91,9 @@ def _holding(name: str, given: Figures, depths: dict[str, Figures], usual: int |
     (active, running), (reserved, held), (scheduled, _) = (
         value.get(kind, (None, None)) for kind in ("active", "reserved", "scheduled")
     )
-    slots, prefetch, unacked = (value.get(key) for key in ("concurrency", "prefetch_count", "unacked"))
+    slots, prefetch, unacked = (
+        value.get(key) for key in ("concurrency", "prefetch_count", "unacked")
+    )
     acks_late = _acks_late(value.get("acks_late"), running, held)
     if acks_late is not None and "acks_late" not in sources:
         sources["acks_late"] = sources["active"]
@@ -126,7 +128,9 @@ def _holding(name: str, given: Figures, depths: dict[str, Figures], usual: int |
         sources=sources,
     )
     is_current = reserved is not None and abs(figures["reserved"].t - t) <= SAME_MOMENT_S
-    return Holding(name, t, work, _waiting(reserved, held, queues or {}, depths) if is_current else None)
+    return Holding(
+        name, t, work, _waiting(reserved, held, queues or {}, depths) if is_current else None
+    )
 
 
 def _acks_late(registered: Any, running: Tasks | None, held: Tasks | None) -> bool | None:
@@ -140,7 +144,9 @@ def _acks_late(registered: Any, running: Tasks | None, held: Tasks | None) -> bo
     return running.unacked == total if running and total and running.unacked in (0, total) else None
 
 
-def _eta_tasks(held: int, active: int, slots: int, prefetch: int | None, usual: int | None) -> int | None:
+def _eta_tasks(
+    held: int, active: int, slots: int, prefetch: int | None, usual: int | None
+) -> int | None:
     """How many of `held` wait for an ETA. The broker cannot tell, but each raises the prefetch."""
     if active < slots or not held:
         return held
@@ -151,7 +157,9 @@ def _eta_tasks(held: int, active: int, slots: int, prefetch: int | None, usual: 
     return 0 if usual == 0 and prefetch == slots * DEFAULT_MULTIPLIER else None
 
 
-def _multiplier(prefetch: int | None, eta: int | None, slots: int | None, first: int | None) -> int | None:
+def _multiplier(
+    prefetch: int | None, eta: int | None, slots: int | None, first: int | None
+) -> int | None:
     if prefetch is None or not slots:
         return None
     if eta is not None and prefetch:

@@ -61,7 +61,9 @@ class WorkerLoad:
         self.peaks = [0, 0, 0]
 
     def note_peak(self, deliveries: int, replies: int, size: int) -> None:
-        self.peaks = [max(pair) for pair in zip(self.peaks, (deliveries, replies, size), strict=True)]
+        self.peaks = [
+            max(pair) for pair in zip(self.peaks, (deliveries, replies, size), strict=True)
+        ]
 
 
 class ByWorker:
@@ -83,7 +85,11 @@ class ByWorker:
         return self._rows[worker if has_room(self._rows, worker, MAX_WORKERS) else OTHER]
 
     def add(self, second: int, call: Call, reach: Reach, method: str, body_bytes: int) -> None:
-        if second > self._second or len(self._copies_now) > 256 or len(self._replies_now) > MAX_WORKERS:
+        if (
+            second > self._second
+            or len(self._copies_now) > 256
+            or len(self._replies_now) > MAX_WORKERS
+        ):
             self._close_second()
             self._second = second
         group = reach.workers | reach.unnamed if reach.unnamed else reach.workers
@@ -95,7 +101,9 @@ class ByWorker:
             if reach.handled:
                 self._handled[reach.handled, method] += 1
             if reach.unnamed or reach.wanted is None:
-                self._unjudged[group if reach.wanted is None and not reach.unnamed else reach.unnamed] += 1
+                self._unjudged[
+                    group if reach.wanted is None and not reach.unnamed else reach.unnamed
+                ] += 1
             if len(self._received) + len(self._handled) > 512:
                 self._spread()
         for answer in call.answers:
@@ -171,10 +179,14 @@ class Load:
             size += answer.body_bytes
         meters, method = [self.total], ""
         if command:
-            method = command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
+            method = (
+                command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
+            )
             meters.append(self.methods[method])
             if sender := command.sender:
-                meters.append(self.senders[sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER])
+                meters.append(
+                    self.senders[sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER]
+                )
         commands = deliveries = discarded = unjudged = body_bytes = 0
         if command and not call.remnant:
             commands, deliveries, body_bytes = 1, reach.deliveries, command.body_bytes

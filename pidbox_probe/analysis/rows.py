@@ -24,7 +24,9 @@ def _amplification(judged: int | None, discarded: int | None) -> float | None:
     return round(judged / (judged - discarded), 3)
 
 
-def load_row(meter: Meter, latency: Histogram | None, duration_s: float, sees_replies: bool) -> LoadRow:
+def load_row(
+    meter: Meter, latency: Histogram | None, duration_s: float, sees_replies: bool
+) -> LoadRow:
     commands, copies, answers, size = meter.sums
     deliveries = None if meter.unknown else copies
     replies = answers if sees_replies or answers else None
@@ -108,7 +110,8 @@ def queue_rows(
         elif queue in served and "consumers" not in figures:
             figures["consumers"] = (len(served[queue]), "workers' replies")
         ready, unacked, consumers = (
-            figures[name][0] if name in figures else None for name in ("ready", "unacked", "consumers")
+            figures[name][0] if name in figures else None
+            for name in ("ready", "unacked", "consumers")
         )
         sources = {name: source for name, (_, source) in figures.items()}
         rows[queue] = QueueRow(

@@ -156,7 +156,9 @@ class SignReader:
         if pid != pids[-1]:
             # A restart changes the pid once. Only twins bring an old one back.
             if pid in pids:
-                self._on_twin(worker, f"pids {min(pid, pids[-1])} and {max(pid, pids[-1])} take turns")
+                self._on_twin(
+                    worker, f"pids {min(pid, pids[-1])} and {max(pid, pids[-1])} take turns"
+                )
             pids[:] = [*pids[-3:], pid]
 
     def _on_twin(self, worker: str, how: str) -> None:
@@ -182,7 +184,9 @@ class SignReader:
         # Celery accepts JSON unless it is told not to.
         if refused or (refused is None and reply.content_type != bodies.JSON):
             ours = (command.reply_key or "").startswith(OWN_PREFIX)
-            mismatch = Mismatch(reply.worker, command.content_type, reply.content_type, refused, ours)
+            mismatch = Mismatch(
+                reply.worker, command.content_type, reply.content_type, refused, ours
+            )
             if has_room(self._mismatches, mismatch, MAX_WORKERS):
                 self._mismatches[mismatch] += 1
 

@@ -93,7 +93,9 @@ class Tally(Listener):
             self._first_traced.setdefault(worker, reply.t)
         if reply.facts:
             source = "asked" if call.origin == "inquiry" else "overheard"
-            self._workload.on_reply(worker, command.method if command else "", reply.facts, reply.t, source)
+            self._workload.on_reply(
+                worker, command.method if command else "", reply.facts, reply.t, source
+            )
         if command:
             latency_s = reply.t - command.t
             self._latency.add(latency_s)
@@ -192,7 +194,9 @@ class Tally(Listener):
             signs=self._signs.snapshot(),
             bindings=calls.roster.bindings,
             leaked=self._leaked,
-            queues=rows.queue_rows(self._workload.depths, workers, windows, self._consumers.queue_peaks),
+            queues=rows.queue_rows(
+                self._workload.depths, workers, windows, self._consumers.queue_peaks
+            ),
             looks=looks,
             imbalances=tuple(imbalances.values()),
             windows=windows,

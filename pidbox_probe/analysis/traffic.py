@@ -19,13 +19,20 @@ class Connections:
         self._busiest: list[tuple[int, int, int, Connection]] = []
 
     def add(self, connection: Connection) -> None:
-        protocol = connection.protocol if has_room(self._counts, connection.protocol, 10) else "other"
+        protocol = (
+            connection.protocol if has_room(self._counts, connection.protocol, 10) else "other"
+        )
         self._counts[protocol] += 1
         self._bytes[protocol] += connection.total_bytes
         if protocol in BROKER_PROTOCOLS:
             for name in ("control_bytes", "publishes", "deliveries", "acks"):
                 self._sums[name] += getattr(connection, name)
-            entry = (connection.control_bytes, connection.total_bytes, -self._counts.total(), connection)
+            entry = (
+                connection.control_bytes,
+                connection.total_bytes,
+                -self._counts.total(),
+                connection,
+            )
             push = heapq.heappush if len(self._busiest) < KEPT_CONNECTIONS else heapq.heappushpop
             push(self._busiest, entry)
 

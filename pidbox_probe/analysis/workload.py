@@ -75,7 +75,9 @@ class Workload:
             known = self._figures.get(event.worker, {})
             queues = known["queues"].value if "queues" in known else {}
             if len(queues) < MAX_QUEUES:
-                self._set(event.worker, "queues", {event.queue: event.queue} | queues, event.t, "capture")
+                self._set(
+                    event.worker, "queues", {event.queue: event.queue} | queues, event.t, "capture"
+                )
             if "first_qos" not in known:
                 self._set(event.worker, "first_qos", event.prefetch_count, event.t, "capture")
 

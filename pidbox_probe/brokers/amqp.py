@@ -13,9 +13,9 @@ from pika.adapters.utils import connection_workflow
 from pika.credentials import ExternalCredentials
 
 from .. import __version__
-from ..errors import ProbeError
+from ..errors import Lost, ProbeError
 from ..protocol.text import clip
-from .settings import Broker, Endpoint, Lost, tls_failure, unreachable, verifies
+from .settings import Broker, Endpoint, tls_failure, unreachable, verifies
 
 HEARTBEAT_S = 10
 # The broker sends something at least twice in this time.

@@ -10,10 +10,10 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
-from ..errors import ProbeError
+from ..errors import Lost, ProbeError
 from ..protocol import names
 from ..protocol.text import clip
-from .settings import Broker, Endpoint, Lost, tls_failure, unreachable, verifies
+from .settings import Broker, Endpoint, tls_failure, unreachable, verifies
 
 ANSWER_TIMEOUT_S = 4.0
 _TLS_KEYS = ("ca_certs", "ca_path", "ca_data", "certfile", "keyfile", "password", "check_hostname")
@@ -38,7 +38,9 @@ def failing_as_lost() -> Iterator[None]:
 
 
 def denied(refusal: Exception) -> ProbeError:
-    return ProbeError(f"Redis refused: {clip(str(refusal), 200)}. docs/brokers.md has the least ACL.")
+    return ProbeError(
+        f"Redis refused: {clip(str(refusal), 200)}. docs/brokers.md has the least ACL."
+    )
 
 
 class Server:
@@ -69,7 +71,9 @@ class Server:
                 'Sentinel needs the name of its master: --transport-options \'{"master_name": "NAME"}\'.'
             )
         addresses = [(endpoint.host, endpoint.port) for endpoint in self.broker.endpoints]
-        settings = _common(self._timeout_s / len(addresses)) | (options.get("sentinel_kwargs") or {})
+        settings = _common(self._timeout_s / len(addresses)) | (
+            options.get("sentinel_kwargs") or {}
+        )
         sentinel: Any = Sentinel
         return sentinel(addresses, options.get("min_other_sentinels", 0), settings)
 

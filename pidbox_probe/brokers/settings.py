@@ -17,15 +17,19 @@ from ..protocol.text import clip
 
 _AMQP = ("amqp", "amqps", "pyamqp", "librabbitmq")
 _REDIS = ("redis", "rediss", "sentinel", "redis+socket")
+MAX_NAMESPACE_BYTES = 200
+_OPTION_TYPES: dict[str, tuple[type, ...]] = {
+    "master_name": (str,),
+    "sep": (str,),
+    "priority_steps": (list, tuple, range),
+    "min_other_sentinels": (int,),
+    "sentinel_kwargs": (dict, type(None)),
+}
 _EXAMPLE = "amqp://user:password@host:5672/vhost or redis://host:6379/0"
 _QUOTE = "Percent-encode any / ? # ; or [ in the password."
 
 # kombu would log that it turns verification off, which we do not.
 logging.getLogger("kombu").addHandler(logging.NullHandler())
-
-
-class Lost(Exception):
-    """An open connection failed."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,11 @@ def _endpoint(url: str, defaults: dict[str, Any]) -> Endpoint:
     except (ValueError, KeyError):
         # The error's own text may quote part of the password.
         raise ProbeError(f"the broker URL has a bad port or option. {_QUOTE}") from None
-    if "@" in url and not (parts["userid"] or parts["password"]) and "://@" not in url.replace(":@", "@"):
+    if (
+        "@" in url
+        and not (parts["userid"] or parts["password"])
+        and "://@" not in url.replace(":@", "@")
+    ):
         raise ProbeError(f"the broker URL has an @ after its host. {_QUOTE}")
     parts = defaults | {key: value for key, value in parts.items() if value is not None}
     tls = None
@@ -152,6 +160,16 @@ def from_app(name: str, url: str | None) -> Broker:
         serializer=conf.task_serializer,
         accepts=tuple(bodies.CONTENT_TYPES.get(kind, kind) for kind in conf.accept_content),
     )
+
+
+def checked(broker: Broker) -> Broker:
+    """Refuses settings that a client library would trip over later."""
+    if not broker.namespace.isprintable() or len(broker.namespace.encode()) > MAX_NAMESPACE_BYTES:
+        raise ProbeError(f"a namespace is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")
+    for name, kinds in _OPTION_TYPES.items():
+        if name in broker.options and not isinstance(broker.options[name], kinds):
+            raise ProbeError(f"the transport option {name} has the wrong type. See kombu's docs.")
+    return broker
 
 
 def verifies(tls: dict[str, Any]) -> bool:

@@ -20,7 +20,9 @@ from ..events import Command, Event, Reply
 from ..protocol import bodies, messages, names
 from ..protocol.messages import Message
 
-READ_ONLY = frozenset({"ping", "stats", "active", "reserved", "scheduled", "active_queues", "registered"})
+READ_ONLY = frozenset(
+    {"ping", "stats", "active", "reserved", "scheduled", "active_queues", "registered"}
+)
 CONNECT_S = 7.0
 
 _ENCODERS: dict[str, Callable[[Any], bytes]] = {
@@ -67,22 +69,35 @@ class Caller(ABC):
             raise ValueError(f"{method} is not a read-only command")
         serializer = serializer or self.broker.serializer
         if serializer not in _ENCODERS:
-            raise ProbeError(f"cannot send in {serializer}: only in {', '.join(_ENCODERS)}. Use -b, not -A.")
+            raise ProbeError(
+                f"cannot send in {serializer}: only in {', '.join(_ENCODERS)}. Use -b, not -A."
+            )
         namespace, t = self.broker.namespace, time.time()
-        body: dict[str, Any] = {"method": method, "arguments": arguments or {}, "destination": list(to) or None}
+        body: dict[str, Any] = {
+            "method": method,
+            "arguments": arguments or {},
+            "destination": list(to) or None,
+        }
         if timeout_s:
             body["ticket"] = ticket = str(uuid.uuid4())
-            body["reply_to"] = {"exchange": names.reply_exchange(namespace), "routing_key": self.key}
+            body["reply_to"] = {
+                "exchange": names.reply_exchange(namespace),
+                "routing_key": self.key,
+            }
             self.replies[ticket] = []
         # A clock of 0 moves each worker's own by exactly one.
         headers = {"clock": 0, "expires": t + timeout_s if timeout_s else 0}
         tag = "" if self.can_send_direct else str(uuid.uuid4())
-        message = Message(_ENCODERS[serializer](body), bodies.CONTENT_TYPES[serializer], headers, tag)
+        message = Message(
+            _ENCODERS[serializer](body), bodies.CONTENT_TYPES[serializer], headers, tag
+        )
         direct = direct and self.can_send_direct
         command = messages.command(t, "inquiry", namespace, message)
         if not isinstance(command, Command):
             raise ProbeError(f"cannot send {method}: {command.reason}.")
-        command = replace(command, sender="pidbox-probe", direct=direct, accepts=self.broker.accepts)
+        command = replace(
+            command, sender="pidbox-probe", direct=direct, accepts=self.broker.accepts
+        )
         self.events.append(command)
         self._publish(message, to[0] if direct else None)
         return command

@@ -35,7 +35,9 @@ class Plan:
 
 
 class Doctor:
-    def __init__(self, caller: Caller, tap: Tap, plan: Plan, sink: Callable[[list[Event]], object]) -> None:
+    def __init__(
+        self, caller: Caller, tap: Tap, plan: Plan, sink: Callable[[list[Event]], object]
+    ) -> None:
         self._caller, self._tap, self._plan, self._sink = caller, tap, plan, sink
         self._beats: dict[str, WorkerSeen] = {}
         self._has_mailbox: dict[str, bool] = {}
@@ -82,12 +84,16 @@ class Doctor:
             queues |= (reply.facts and reply.facts.queues) or {}
         self._ask_about_tasks(pongs, stats, queues)
         if plan.management:
-            self.take([*plan.management.held(), *(depths[queue] for queue in queues if queue in depths)])
+            self.take(
+                [*plan.management.held(), *(depths[queue] for queue in queues if queue in depths)]
+            )
         if isinstance(caller, RabbitCaller):
             caller.look_at_queues(queues, plan.queues)
             caller.look_at_mailboxes(sorted(expected - pongs.keys())[:100])
         left_s = ping.t + max(LINGER_S, 2 * plan.timeout_s) - time.time()
-        self.wait(lambda: (caller.answers(ping).keys() | pongs.keys()) >= self._still(expected), left_s)
+        self.wait(
+            lambda: (caller.answers(ping).keys() | pongs.keys()) >= self._still(expected), left_s
+        )
         # An unknown worker is known only once the call to it has run out.
         if set(plan.expected) - pongs.keys():
             self.wait(lambda: False, ping.t + plan.timeout_s + 2 * STRAGGLERS_S - time.time())
@@ -104,7 +110,9 @@ class Doctor:
             caller.events.append(bindings)
             # If every binding has its subscriber, each of these workers got the ping.
             if (bindings.subscribers or 0) >= len(bindings.workers):
-                caller.events += [Mailbox(ping.t, "publish", name, True) for name in bindings.workers]
+                caller.events += [
+                    Mailbox(ping.t, "publish", name, True) for name in bindings.workers
+                ]
         self.wait(lambda: True, 0)
         known = {*self._beats, *(name for name, exists in self._has_mailbox.items() if exists)}
         return self._still(known)
@@ -112,7 +120,9 @@ class Doctor:
     def _try_other_serializers(self, silent: set[str], ping: Command) -> dict[str, Reply]:
         """A worker that goes on sending heartbeats may only have refused the message."""
         caller = self._caller
-        well = sorted(name for name in silent if name in self._beats and self._beats[name].t > ping.t)
+        well = sorted(
+            name for name in silent if name in self._beats and self._beats[name].t > ping.t
+        )
         groups = [[name] for name in well[:50]] if caller.can_send_direct else [well] * bool(well)
         sent = [
             (kind, caller.send("ping", group, timeout_s=1, serializer=kind, direct=True))
@@ -139,15 +149,22 @@ class Doctor:
                 groups.setdefault(self._serializers[worker], []).append(worker)
             sent.append(
                 [
-                    caller.send(method, group, timeout_s=timeout_s, arguments=arguments, serializer=kind)
+                    caller.send(
+                        method, group, timeout_s=timeout_s, arguments=arguments, serializer=kind
+                    )
                     for kind, group in groups.items()
                 ]
             )
         commands = [command for group in sent for command in group]
-        self.wait(lambda: all(len(caller.answers(c)) >= len(c.to.destination) for c in commands), timeout_s)
+        self.wait(
+            lambda: all(len(caller.answers(c)) >= len(c.to.destination) for c in commands),
+            timeout_s,
+        )
         return [{name: r for c in group for name, r in caller.answers(c).items()} for group in sent]
 
-    def _ask_about_tasks(self, pongs: dict[str, Reply], stats: dict[str, Reply], queues: dict[str, str]) -> None:
+    def _ask_about_tasks(
+        self, pongs: dict[str, Reply], stats: dict[str, Reply], queues: dict[str, str]
+    ) -> None:
         caller = self._caller
         facts = {name: reply.facts or Facts() for name, reply in stats.items()}
         may_list_held: set[str] = set()
@@ -157,7 +174,9 @@ class Doctor:
             may_list_held = {
                 name
                 for name, known in facts.items()
-                if all_json and known.unacked_key == caller.unacked_key and pongs[name].content_type == bodies.JSON
+                if all_json
+                and known.unacked_key == caller.unacked_key
+                and pongs[name].content_type == bodies.JSON
             }
         may_list_active = {name for name, known in facts.items() if self._honours_safe(name, known)}
         if self._plan.ask_reserved:

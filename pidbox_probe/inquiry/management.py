@@ -36,7 +36,9 @@ class Management:
                 raise ValueError
             _ = parts.port
         except ValueError:
-            raise ProbeError("--management-url looks like http://host:15672, with any password percent-encoded.") from None
+            raise ProbeError(
+                "--management-url looks like http://host:15672, with any password percent-encoded."
+            ) from None
         path = parts.path.rstrip("/").removesuffix("/api")
         self._base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}/api"
         user, password = endpoint.user or "guest", endpoint.password or "guest"
@@ -82,7 +84,8 @@ class Management:
         for row in self._rows(f"queues/{self._vhost}", columns):
             name = values.name(row.get("name")) or ""
             ready, unacked, consumers = (
-                values.count(row.get(key)) for key in ("messages_ready", "messages_unacknowledged", "consumers")
+                values.count(row.get(key))
+                for key in ("messages_ready", "messages_unacknowledged", "consumers")
             )
             if names.reply_queue_namespace(name):
                 will_go = row.get("exclusive") or "x-expires" in table(row.get("arguments"))
@@ -98,7 +101,11 @@ class Management:
             text = f"Mailboxes exist in another namespace. Try: {shell('--namespace', other)}"
             events.append(Note(t, SOURCE, "elsewhere", text))
         if leaked:
-            events.append(LeakedReplies(t, SOURCE, len(leaked), sum(leaked.values()), tuple(sorted(leaked)[:20])))
+            events.append(
+                LeakedReplies(
+                    t, SOURCE, len(leaked), sum(leaked.values()), tuple(sorted(leaked)[:20])
+                )
+            )
         return events, depths
 
     def held(self) -> list[Held]:
@@ -112,9 +119,16 @@ class Management:
             elif row.get("ack_required"):
                 takes_tasks.add(connection)
         unacked: Counter[str] = Counter()
-        for row in self._rows(f"vhosts/{self._vhost}/channels", "connection_details,messages_unacknowledged"):
+        for row in self._rows(
+            f"vhosts/{self._vhost}/channels", "connection_details,messages_unacknowledged"
+        ):
             connection = values.name(table(row.get("connection_details")).get("name"))
             count = values.count(row.get("messages_unacknowledged"))
-            if connection and connection in workers and connection in takes_tasks and count is not None:
+            if (
+                connection
+                and connection in workers
+                and connection in takes_tasks
+                and count is not None
+            ):
                 unacked[workers[connection]] += count
         return [Held(t, SOURCE, worker, count) for worker, count in unacked.items()]

@@ -53,9 +53,17 @@ def _prove(caller: Caller, tap: Tap, destination: str | None, sent: int, timeout
     unknown: dict[str, int | None] = dict.fromkeys(workers)
     if len(workers) < 2:
         who = f"only {workers[0]}" if workers else "no worker"
-        return Proof(0, destination, unknown, 0, f"The proof needs two workers, and {who} answered.")
+        return Proof(
+            0, destination, unknown, 0, f"The proof needs two workers, and {who} answered."
+        )
     if destination and destination not in workers:
-        return Proof(0, destination, unknown, 0, f"{destination} did not answer. These did: {some(workers, 10)}.")
+        return Proof(
+            0,
+            destination,
+            unknown,
+            0,
+            f"{destination} did not answer. These did: {some(workers, 10)}.",
+        )
     for _ in range(ATTEMPTS):
         proof = _attempt(caller, tap, workers, destination or workers[0], sent, timeout_s)
         if not proof.problem:
@@ -72,7 +80,9 @@ def _attempt(
         return command
 
     def inconclusive(why: str) -> Proof:
-        return Proof(sent, destination, dict.fromkeys(workers), 0, f"The run was inconclusive: {why}.")
+        return Proof(
+            sent, destination, dict.fromkeys(workers), 0, f"The run was inconclusive: {why}."
+        )
 
     first = ping_all()
     for _ in range(sent):
@@ -87,7 +97,9 @@ def _attempt(
         return inconclusive("two workers share a name")
     received: dict[str, int | None] = {}
     for worker in workers:
-        start, end = (answers[worker].clock if worker in answers else None for answers in (before, after))
+        start, end = (
+            answers[worker].clock if worker in answers else None for answers in (before, after)
+        )
         if start is None or end is None:
             return inconclusive(f"{worker} did not answer both pings")
         ticks = _ticks_from(others, worker, start)
@@ -111,7 +123,11 @@ def _others_between(
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
         for event in tap.take(0.05):
-            if isinstance(event, (Gap, Undecoded)) and others is not None and event.source != "reply key":
+            if (
+                isinstance(event, (Gap, Undecoded))
+                and others is not None
+                and event.source != "reply key"
+            ):
                 return None
             if not isinstance(event, Command) or event.source == "trace":
                 continue

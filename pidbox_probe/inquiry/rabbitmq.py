@@ -50,7 +50,9 @@ class RabbitCaller(Caller):
         if self._out is None or not self._out.is_open:
             self._out = link.channel()
             self._out.add_on_return_callback(self._on_return)
-        exchange, key = ("", names.mailbox(only, namespace)) if only else (names.exchange(namespace), "")
+        exchange, key = (
+            ("", names.mailbox(only, namespace)) if only else (names.exchange(namespace), "")
+        )
         encoding = messages.content_encoding(message.content_type)
         properties = pika.BasicProperties(message.content_type, encoding, message.headers)
         self._out.basic_publish(exchange, key, message.body, properties, mandatory=bool(only))
@@ -68,16 +70,22 @@ class RabbitCaller(Caller):
         for worker in workers:
             exists, _, consumers = self._link.look_at(names.mailbox(worker, self.broker.namespace))
             if exists is not None:
-                self.events.append(Mailbox(time.time(), "passive declare", worker, exists, consumers))
+                self.events.append(
+                    Mailbox(time.time(), "passive declare", worker, exists, consumers)
+                )
 
     def look_at_queues(self, queues: Iterable[str], named: Iterable[str]) -> None:
         for queue in queues:
             exists, ready, consumers = self._link.look_at(queue)
             if exists:
-                self.events.append(QueueDepth(time.time(), "passive declare", queue, ready, None, consumers))
+                self.events.append(
+                    QueueDepth(time.time(), "passive declare", queue, ready, None, consumers)
+                )
             elif queue in named:
                 why = "does not exist" if exists is False else "may not be looked at"
-                self.events.append(Note(time.time(), "passive declare", "queue", f"Queue {queue} {why}."))
+                self.events.append(
+                    Note(time.time(), "passive declare", "queue", f"Queue {queue} {why}.")
+                )
 
     def close(self) -> None:
         self._link.close()

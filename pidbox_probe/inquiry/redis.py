@@ -90,7 +90,9 @@ class RedisCaller(Caller):
         """`queues` maps each to its routing key."""
         options, prefix = self.broker.options, self._server.prefix
         separator = options.get("sep", names.REDIS_SEPARATOR)
-        suffixes = [f"{separator}{n}" if n else "" for n in options.get("priority_steps", PRIORITY_STEPS)]
+        suffixes = [
+            f"{separator}{n}" if n else "" for n in options.get("priority_steps", PRIORITY_STEPS)
+        ]
         for queue, key in queues.items():
             with redis.failing_as_lost(), suppress(ResponseError):
                 ready = sum(self._client.llen(prefix + queue + suffix) for suffix in suffixes)

@@ -16,10 +16,31 @@ from .frames import Content, Frames, OnContent
 from .sightings import Peers, Sightings
 
 MAX_CHANNELS = 2048
-_MALFORMED = (struct.error, IndexError, ValueError, ArithmeticError, RecursionError, exceptions.AMQPError)
-_FROM_CLIENT = (Basic.Publish, Basic.Consume, Basic.Qos, Basic.Reject, spec.Channel.Open, spec.Queue.Bind)
+_MALFORMED = (
+    struct.error,
+    IndexError,
+    ValueError,
+    ArithmeticError,
+    RecursionError,
+    exceptions.AMQPError,
+)
+_FROM_CLIENT = (
+    Basic.Publish,
+    Basic.Consume,
+    Basic.Qos,
+    Basic.Reject,
+    spec.Channel.Open,
+    spec.Queue.Bind,
+)
 _FROM_BROKER = (Basic.Deliver, Basic.ConsumeOk, Basic.Return)
-_OTHER = (Basic.Ack, Basic.Nack, Basic.Cancel, Basic.Recover, spec.Channel.Close, spec.Connection.Close)
+_OTHER = (
+    Basic.Ack,
+    Basic.Nack,
+    Basic.Cancel,
+    Basic.Recover,
+    spec.Channel.Close,
+    spec.Connection.Close,
+)
 # Connection.StartOk holds the password, and is never decoded.
 _DECODED: dict[int, Any] = {kind.INDEX: kind for kind in (*_FROM_CLIENT, *_FROM_BROKER, *_OTHER)}
 _WORKER_EVENTS = ("worker.heartbeat", "worker.online", "worker.offline")
@@ -33,7 +54,9 @@ def _message(content: Content) -> Message:
         properties.decode(raw_properties)
     except _MALFORMED:
         return Message(body, "(damaged properties)", {}, dropped_bytes=dropped)
-    return Message(body, properties.content_type, values.table(properties.headers), dropped_bytes=dropped)
+    return Message(
+        body, properties.content_type, values.table(properties.headers), dropped_bytes=dropped
+    )
 
 
 def _text(value: object) -> str:
@@ -41,7 +64,9 @@ def _text(value: object) -> str:
 
 
 class AmqpConnection:
-    def __init__(self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]) -> None:
+    def __init__(
+        self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]
+    ) -> None:
         self._peers, self._sightings = peers, sightings
         self._channels: dict[int, Channel] = {}
         # By queue: the worker.
@@ -58,7 +83,9 @@ class AmqpConnection:
             self._channels[number] = Channel(name, self._sightings.events, is_new)
         return self._channels[number]
 
-    def _on_method(self, side: int, t: float, number: int, index: int, payload: bytes) -> OnContent | None:
+    def _on_method(
+        self, side: int, t: float, number: int, index: int, payload: bytes
+    ) -> OnContent | None:
         kind, peers = _DECODED.get(index), self._peers
         if kind is None:
             return None
@@ -86,17 +113,27 @@ class AmqpConnection:
             if side == peers.client_side:
                 peers.acks += kind is Basic.Ack
                 multiple = getattr(method, "multiple", False)
-                self._channel(number).settle(t, method.delivery_tag, multiple, kind.__name__.lower())
+                self._channel(number).settle(
+                    t, method.delivery_tag, multiple, kind.__name__.lower()
+                )
         else:
             self._on_rare(t, number, method)
         return None
 
     def _on_rare(self, t: float, number: int, method: Any) -> None:
-        channel, client = self._channel(number, isinstance(method, spec.Channel.Open)), self._peers.client
+        channel, client = (
+            self._channel(number, isinstance(method, spec.Channel.Open)),
+            self._peers.client,
+        )
         if isinstance(method, spec.Queue.Bind):
             control, queue = names.parse_exchange(_text(method.exchange)), _text(method.queue)
             owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None
-            if control and owner and self._sightings.wants(control[0]) and len(self._mailboxes) < 100:
+            if (
+                control
+                and owner
+                and self._sightings.wants(control[0])
+                and len(self._mailboxes) < 100
+            ):
                 self._mailboxes[queue] = owner
         elif isinstance(method, Basic.Qos):
             for consumer in channel.qos(method.prefetch_count, method.global_qos):
@@ -139,7 +176,9 @@ class AmqpConnection:
         if method and method.reply_code not in _OK:
             listed = tuple(one.id for one in consumers if one.is_listed and not one.no_ack)
             text = _text(method.reply_text)
-            self._sightings.events.append(Closed(t, "capture", self._peers.client, what, method.reply_code, text, listed))
+            self._sightings.events.append(
+                Closed(t, "capture", self._peers.client, what, method.reply_code, text, listed)
+            )
         for channel in channels:
             channel.close(t)
         for consumer in consumers:
@@ -189,9 +228,7 @@ class AmqpConnection:
         known = (one for one in self._sightings.namespaces if names.mailbox_owner(mailbox, one))
         return max(known, key=len, default=mailbox.removesuffix(names.SUFFIX).rpartition(".")[2])
 
-    def _on_published(
-        self, namespace: str, direct: bool, t: float, content: Content
-    ) -> None:
+    def _on_published(self, namespace: str, direct: bool, t: float, content: Content) -> None:
         self._peers.control_bytes += content.wire_bytes
         self._sightings.published(t, namespace, _message(content), self._peers, "", direct)
 
@@ -202,15 +239,11 @@ class AmqpConnection:
         read = partial(_message, content)
         self._sightings.delivered(t, namespace, content[:3], read, self._peers, via, worker)
 
-    def _on_reply(
-        self, namespace: str, published: bool, t: float, content: Content
-    ) -> None:
+    def _on_reply(self, namespace: str, published: bool, t: float, content: Content) -> None:
         self._peers.control_bytes += content.wire_bytes
         self._sightings.replied(t, namespace, _message(content), self._peers, published)
 
-    def _on_worker_event(
-        self, published: bool, t: float, content: Content
-    ) -> None:
+    def _on_worker_event(self, published: bool, t: float, content: Content) -> None:
         self._sightings.worker_event(t, content.body, partial(_message, content), published)
 
     def gap(self, side: int) -> None:

@@ -18,7 +18,9 @@ class Subscription:
 
     __slots__ = ("id", "is_listed", "limit", "no_ack", "queue", "unacked")
 
-    def __init__(self, name: str, queue: str | None, no_ack: bool | None, limit: int | None) -> None:
+    def __init__(
+        self, name: str, queue: str | None, no_ack: bool | None, limit: int | None
+    ) -> None:
         self.id, self.queue, self.no_ack, self.limit = name, queue, no_ack, limit
         self.unacked = 0
         self.is_listed = False
@@ -51,7 +53,16 @@ class Channel:
             consumer.is_listed = True
             prefetch = None if consumer.no_ack else self._prefetch(consumer)
             self._events.append(
-                Consumer(t, "capture", consumer.id, client, consumer.queue, prefetch, consumer.no_ack, worker)
+                Consumer(
+                    t,
+                    "capture",
+                    consumer.id,
+                    client,
+                    consumer.queue,
+                    prefetch,
+                    consumer.no_ack,
+                    worker,
+                )
             )
 
     def qos(self, count: int, is_shared: bool) -> list[Subscription]:
@@ -66,7 +77,9 @@ class Channel:
         if consumer.queue is None or not self._is_exact:
             return None, False
         own, shared = consumer.limit, self._shared
-        is_full = (own and consumer.unacked >= share * own) or (shared and len(self._unacked) >= share * shared)
+        is_full = (own and consumer.unacked >= share * own) or (
+            shared and len(self._unacked) >= share * shared
+        )
         return consumer.unacked, bool(is_full)
 
     def deliver(self, t: float, consumer: Subscription, tag: int, redelivered: bool) -> None:
@@ -76,7 +89,9 @@ class Channel:
             self._unacked[tag] = (t, consumer)
             consumer.unacked += 1
         unacked, is_full = self._state(consumer, 1)
-        self._events.append(Handed(t, "capture", consumer.id, unacked, is_full and not consumer.no_ack, redelivered))
+        self._events.append(
+            Handed(t, "capture", consumer.id, unacked, is_full and not consumer.no_ack, redelivered)
+        )
 
     def settle(self, t: float, tag: int, multiple: bool, outcome: Any) -> None:
         """With `multiple`, tag 0 means all."""
@@ -86,7 +101,9 @@ class Channel:
         elif tag in unacked:
             tags = [tag]
             if next(iter(unacked)) != tag and unacked[tag][1].queue is not None:
-                overtook = sum(1 for _ in takewhile(lambda older: older < tag, islice(unacked, 1000)))
+                overtook = sum(
+                    1 for _ in takewhile(lambda older: older < tag, islice(unacked, 1000))
+                )
         else:
             return
         was_full = {one: self._state(one, FULL)[1] for one in {unacked[each][1] for each in tags}}
@@ -95,7 +112,9 @@ class Channel:
             consumer.unacked -= 1
             left = self._state(consumer, 1)[0]
             held_s = round(max(t - since, 0), 6)
-            self._events.append(Ack(t, "capture", consumer.id, held_s, outcome, left, was_full[consumer], overtook))
+            self._events.append(
+                Ack(t, "capture", consumer.id, held_s, outcome, left, was_full[consumer], overtook)
+            )
 
     def lose_track(self) -> None:
         """After a gap, what is unacked can no longer be counted."""

@@ -48,7 +48,9 @@ class _Stream:
             self._protocol = "other"
         elif is_amqp or array:
             is_amqp = is_amqp and not (array and array.start() < keep_from)
-            self._protocol, kind = ("amqp", AmqpConnection) if is_amqp else ("redis", RedisConnection)
+            self._protocol, kind = (
+                ("amqp", AmqpConnection) if is_amqp else ("redis", RedisConnection)
+            )
             self._meaning = kind(self._peers, self._sightings, self._on_damage)
             if self._early_gap:
                 self._sightings.events.append(self._early_gap)
@@ -58,7 +60,9 @@ class _Stream:
             self._tls_records += bool(_TLS_RECORD.match(new))
             if self._tls_records >= 3 or self._bytes > MAX_UNIDENTIFIED_BYTES:
                 self._protocol = "tls" if self._tls_records else "other"
-        self._unread[side] = b"" if self._protocol else data[max(min(keep_from, len(data) - 20), 0) :]
+        self._unread[side] = (
+            b"" if self._protocol else data[max(min(keep_from, len(data) - 20), 0) :]
+        )
 
     def _on_damage(self, t: float, reason: str) -> None:
         # One gap a second is enough for a stream that is damaged throughout.
@@ -72,7 +76,9 @@ class _Stream:
             self._on_damage(t, reason)
         else:
             self._unread[side] = b""
-            self._early_gap = Gap(self._early_gap.t if self._early_gap else t, "capture", reason, until=t)
+            self._early_gap = Gap(
+                self._early_gap.t if self._early_gap else t, "capture", reason, until=t
+            )
 
     def end(self, t: float) -> None:
         if self._meaning:
@@ -85,14 +91,34 @@ class _Stream:
             # Too little of it was captured to tell that it was not a broker's.
             events.append(self._early_gap)
         if self._bytes:
-            counts = (self._bytes, peers.control_bytes, peers.publishes, peers.deliveries, peers.acks)
-            events.append(Connection(t, "capture", peers.client, peers.server, protocol, *counts, tuple(peers.workers)))
+            counts = (
+                self._bytes,
+                peers.control_bytes,
+                peers.publishes,
+                peers.deliveries,
+                peers.acks,
+            )
+            events.append(
+                Connection(
+                    t,
+                    "capture",
+                    peers.client,
+                    peers.server,
+                    protocol,
+                    *counts,
+                    tuple(peers.workers),
+                )
+            )
 
 
-def decode(packets: Iterable[Arrival | None], namespace: str | None = None) -> Iterator[list[Event]]:
+def decode(
+    packets: Iterable[Arrival | None], namespace: str | None = None
+) -> Iterator[list[Event]]:
     """Yields events in batches. A None among the packets is a pause, and ends a batch."""
     sightings, serials = Sightings(namespace), count(1)
-    streams = Reassembler(lambda first, second: _Stream(Peers(next(serials), first, second), sightings))
+    streams = Reassembler(
+        lambda first, second: _Stream(Peers(next(serials), first, second), sightings)
+    )
     events, unknown_links = sightings.events, set[int]()
     now = idle_s = 0.0
     has_started = False

@@ -14,7 +14,13 @@ from ..streams import Input
 from .link import Packet
 
 PCAPNG = b"\x0a\x0d\x0d\x0a"
-MAGICS = (PCAPNG, b"\xa1\xb2\xc3\xd4", b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x4d\x3c\xb2\xa1")
+MAGICS = (
+    PCAPNG,
+    b"\xa1\xb2\xc3\xd4",
+    b"\xd4\xc3\xb2\xa1",
+    b"\xa1\xb2\x3c\x4d",
+    b"\x4d\x3c\xb2\xa1",
+)
 # scapy would cut offloaded segments at 65,535 bytes.
 MAX_PACKET_BYTES = 2**18
 PAUSE_S = 0.1
@@ -38,7 +44,9 @@ def read(source: Input) -> Iterator[Arrival]:
             yield packet
     except (Scapy_Exception, EOFError, struct.error, MemoryError):
         if not whole[0]:
-            raise ProbeError(f"{source.name} is cut or damaged in its header. Capture again.") from None
+            raise ProbeError(
+                f"{source.name} is cut or damaged in its header. Capture again."
+            ) from None
     if source.broken or source.content_bytes > whole[0]:
         text = f"{source.name} is cut short or damaged. What came before that point was read."
         yield Note(t if 0 <= t < MAX_TIME else 0, "file", "cut", text)

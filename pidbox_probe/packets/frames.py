@@ -111,7 +111,9 @@ class Frames:
                 continue
             else:
                 is_kept = kind == METHOD
-                is_sane = 4 <= length <= MAX_METHOD_BYTES if is_kept else kind == HEARTBEAT and not length
+                is_sane = (
+                    4 <= length <= MAX_METHOD_BYTES if is_kept else kind == HEARTBEAT and not length
+                )
             if not is_sane or (end < size and data[end] != _END):
                 self._on_damage(t, "a damaged or oversized AMQP frame")
                 self._in_step, at = False, at + 1
@@ -132,7 +134,9 @@ class Frames:
         if at < size:
             self._parts = [data[at:]]
 
-    def _add(self, t: float, channel: int, content: _Partial, kind: int, length: int, data: bytes) -> None:
+    def _add(
+        self, t: float, channel: int, content: _Partial, kind: int, length: int, data: bytes
+    ) -> None:
         content.wire_bytes += length + 8
         if kind == HEADER:
             content.properties = data[12:]
@@ -144,4 +148,6 @@ class Frames:
         if content.properties is not None and content.left <= 0:
             del self._contents[channel]
             dropped = min(content.size, 2**53) if content.size > MAX_BODY_BYTES else 0
-            content.done(t, Content(content.properties, b"".join(content.parts), dropped, content.wire_bytes))
+            content.done(
+                t, Content(content.properties, b"".join(content.parts), dropped, content.wire_bytes)
+            )

@@ -17,7 +17,9 @@ _BINDING_CHANGES = {b"SADD": True, b"EVALSHA": True, b"SREM": False}
 
 
 class RedisConnection:
-    def __init__(self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]) -> None:
+    def __init__(
+        self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]
+    ) -> None:
         self._peers, self._sightings = peers, sightings
         self.sides = [Resp(partial(self._on_array, side), on_damage) for side in (0, 1)]
 
@@ -43,7 +45,9 @@ class RedisConnection:
             peers.client_side = 1 - side
             self._on_reply(t, items[0], items[1], size, published=False)
 
-    def _on_broadcast(self, t: float, channel: bytes, data: bytes, size: int, published: bool) -> None:
+    def _on_broadcast(
+        self, t: float, channel: bytes, data: bytes, size: int, published: bool
+    ) -> None:
         peers, sightings, read = self._peers, self._sightings, partial(messages.unwrap, data)
         if channel.endswith(_WORKER_EVENTS):
             sightings.worker_event(t, data, read, published)
@@ -59,7 +63,9 @@ class RedisConnection:
                     sightings.delivered(t, control[0], data, read, peers, peers.client + via, None)
 
     def _on_reply(self, t: float, key: bytes, data: bytes, size: int, published: bool) -> None:
-        namespace = names.reply_queue_namespace(values.name(key) or "") if key.endswith(_SUFFIX) else None
+        namespace = (
+            names.reply_queue_namespace(values.name(key) or "") if key.endswith(_SUFFIX) else None
+        )
         if namespace and self._sightings.wants(namespace):
             self._peers.control_bytes += size
             self._sightings.replied(t, namespace, messages.unwrap(data), self._peers, published)
@@ -72,7 +78,9 @@ class RedisConnection:
                 member = item[:1000].decode(errors="replace")
                 owner = names.mailbox_owner(names.redis_binding_queue(member), namespace)
                 if owner and names.REDIS_SEPARATOR in member:
-                    self._sightings.events.append(Mailbox(t, "capture", values.name(owner) or "", exists))
+                    self._sightings.events.append(
+                        Mailbox(t, "capture", values.name(owner) or "", exists)
+                    )
 
     def gap(self, side: int) -> None:
         self.sides[side].reset()

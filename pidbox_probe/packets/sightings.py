@@ -51,7 +51,9 @@ class Sightings:
         self, t: float, namespace: str, message: Message, peers: Peers, via: str, direct: bool
     ) -> None:
         event = messages.command(t, "capture", namespace, message, via=via, client=peers.client)
-        self.events.append(replace(event, direct=True) if direct and isinstance(event, Command) else event)
+        self.events.append(
+            replace(event, direct=True) if direct and isinstance(event, Command) else event
+        )
 
     def delivered(
         self,
@@ -66,21 +68,31 @@ class Sightings:
         cache_key = hash((namespace, key))
         event = self._commands.get(cache_key)
         if event is None or t - event.t > 1:
-            event = self._commands.put(cache_key, messages.command(t, "delivery", namespace, read()))
+            event = self._commands.put(
+                cache_key, messages.command(t, "delivery", namespace, read())
+            )
         event = replace(event, t=t, via=via)
         if isinstance(event, Command):
-            self.events.append(Delivery(t, "capture", worker or peers.client, event, bool(worker), peers.client))
+            self.events.append(
+                Delivery(t, "capture", worker or peers.client, event, bool(worker), peers.client)
+            )
         else:
             self.events.append(event)
 
-    def replied(self, t: float, namespace: str, message: Message, peers: Peers, published: bool) -> None:
-        source, via, client = ("capture", "", peers.client) if published else ("delivery", peers.client, None)
+    def replied(
+        self, t: float, namespace: str, message: Message, peers: Peers, published: bool
+    ) -> None:
+        source, via, client = (
+            ("capture", "", peers.client) if published else ("delivery", peers.client, None)
+        )
         event = messages.reply(t, source, namespace, message, via=via, client=client)
         self.events.append(event)
         if published and not isinstance(event, Undecoded):
             peers.note_worker(event.worker)
 
-    def worker_event(self, t: float, key: object, read: Callable[[], Message], published: bool) -> None:
+    def worker_event(
+        self, t: float, key: object, read: Callable[[], Message], published: bool
+    ) -> None:
         if hash(key) not in self._heartbeats:
             self._heartbeats.put(hash(key), None)
             if news := messages.heartbeat(t, "heartbeat" if published else "gossip", read()):

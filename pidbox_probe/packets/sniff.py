@@ -54,7 +54,9 @@ def _packets(listener: Any, link_types: dict[Any, int]) -> Iterator[Arrival]:
         if data:
             yield t or now, link_types.get(layer, -1), data
         if now - checked > 1 and sys.platform == "linux":
-            _, dropped = struct.unpack("II", listener.ins.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))
+            _, dropped = struct.unpack(
+                "II", listener.ins.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)
+            )
             if dropped:
                 yield Gap(checked, "capture", "the kernel dropped packets", until=now)
             checked = now

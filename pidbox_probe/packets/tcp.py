@@ -92,7 +92,9 @@ class Reassembler:
         if len(self._directions) >= 2 * MAX_CONNECTIONS:
             oldest = next(iter(self._ended or self._directions.values()))
             if oldest not in self._ended:
-                self._call(t, oldest.reader.gap, 0, f"more than {MAX_CONNECTIONS:,} open connections")
+                self._call(
+                    t, oldest.reader.gap, 0, f"more than {MAX_CONNECTIONS:,} open connections"
+                )
             self._close(t, oldest)
         back = link.reverse(key)
         reader = self._open_reader(link.source(key), link.source(back))
@@ -151,7 +153,9 @@ class Reassembler:
             elif _ahead(seq, one.next) > 0:
                 if not give_up:
                     return
-                self._call(max(t, one.t), one.reader.gap, one.side, "packets are missing from the capture")
+                self._call(
+                    max(t, one.t), one.reader.gap, one.side, "packets are missing from the capture"
+                )
                 one.next = seq
             self._bytes -= len(pending[seq][1]) + _OVERHEAD
             self._deliver(one, seq, *pending.pop(seq))
@@ -195,8 +199,14 @@ class Reassembler:
             self._give_up(side)
             self._directions.pop(side.key, None)
             # A FIN is acked as one byte.
-            if side.next is not None and side.peer.ack and 1 < _ahead(side.peer.ack, side.next) < _FAR:
-                self._call(side.t, side.reader.gap, side.side, "packets are missing from the capture")
+            if (
+                side.next is not None
+                and side.peer.ack
+                and 1 < _ahead(side.peer.ack, side.next) < _FAR
+            ):
+                self._call(
+                    side.t, side.reader.gap, side.side, "packets are missing from the capture"
+                )
         self._call(max(t, one.t, one.peer.t), one.reader.close)
 
     def finish(self, t: float) -> None:

@@ -28,7 +28,9 @@ class Unreadable(Exception):
 
 
 def serializer_name(content_type: str) -> str:
-    return next((name for name, kind in CONTENT_TYPES.items() if kind == content_type), content_type)
+    return next(
+        (name for name, kind in CONTENT_TYPES.items() if kind == content_type), content_type
+    )
 
 
 def _zstd(body: bytes, limit: int) -> Any:
@@ -81,7 +83,11 @@ def _msgpack(body: bytes) -> Any:
     )
 
 
-_PARSERS: dict[str, Callable[[bytes], Any]] = {JSON: parse_json, MSGPACK: _msgpack, PICKLE: pickled.loads}
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
+    JSON: parse_json,
+    MSGPACK: _msgpack,
+    PICKLE: pickled.loads,
+}
 
 
 def loads(body: bytes, content_type: str, compression: str | None = None) -> Any:

@@ -72,7 +72,9 @@ def _tasks(items: list[Any]) -> Tasks:
     starts = filter(None, (seconds(task.get("time_start")) for task in tasks))
     return Tasks(
         by_name=_commonest([task.get("name") for task in tasks]),
-        by_queue=_commonest([table(task.get("delivery_info")).get("routing_key") for task in tasks]),
+        by_queue=_commonest(
+            [table(task.get("delivery_info")).get("routing_key") for task in tasks]
+        ),
         unacked=sum(task.get("acknowledged") is False for task in tasks),
         oldest_start=min(starts, default=None),
     )

@@ -181,7 +181,9 @@ class _Walk:
 
 @lru_cache(maxsize=1024)
 def _safe_key(key: object) -> str:
-    return clip(mask_text(key.decode(errors="replace") if isinstance(key, bytes) else str(key)), 100)
+    return clip(
+        mask_text(key.decode(errors="replace") if isinstance(key, bytes) else str(key)), 100
+    )
 
 
 def mask(value: Any) -> Masked:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..brokers.amqp import Link, Refused
-from ..brokers.settings import Lost
+from ..errors import Lost
 from ..protocol.names import OWN_PREFIX
 
 MAX_BYTES = 64_000_000
@@ -45,7 +45,11 @@ class TapQueue:
         return self._link.call(self._channel, method, *args, **kwargs)
 
     def _declare(self, queue: str, arguments: dict[str, Any]) -> None:
-        bounds = {"x-queue-type": "classic", "x-overflow": "drop-head", "x-max-length-bytes": MAX_BYTES}
+        bounds = {
+            "x-queue-type": "classic",
+            "x-overflow": "drop-head",
+            "x-max-length-bytes": MAX_BYTES,
+        }
         self._call("queue_declare", queue, exclusive=True, arguments=bounds | arguments)
 
     def _deliver(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ..bounded import Recent
 from ..brokers import amqp
 from ..brokers.amqp import ACCESS_REFUSED, NOT_FOUND, Link, Refused
-from ..brokers.settings import Broker, Lost
-from ..errors import ProbeError
+from ..brokers.settings import Broker
+from ..errors import Lost, ProbeError
 from ..events import Command, Coverage, Gap, Mailbox, Started, Undecoded, WorkerSeen
 from ..protocol import messages, names, values
 from ..protocol.messages import Message
@@ -74,7 +74,10 @@ class RabbitSession(Session):
     def _bind(self, source: str) -> None:
         queue = self._queue.name
         exchange, keys = {
-            "trace": (TRACE, [f"publish.{x}" for x in (self._replies, self._fanout, self._queue.exchange)]),
+            "trace": (
+                TRACE,
+                [f"publish.{x}" for x in (self._replies, self._fanout, self._queue.exchange)],
+            ),
             "fanout": (self._fanout, [""]),
             "heartbeats": (self._broker.event_exchange, ["worker.#"]),
             "reply keys": (self._replies, [queue]),
@@ -159,7 +162,9 @@ class RabbitSession(Session):
         if not self._is_tracing and t - self._untraced_at > TRACE_STEADY_S:
             self._set_tracing(True)
         properties = values.table(trace.get("properties"))
-        message = Message(body, properties.get("content_type"), values.table(properties.get("headers")))
+        message = Message(
+            body, properties.get("content_type"), values.table(properties.get("headers"))
+        )
         client = (values.name(trace.get("connection")) or "").partition(" -> ")[0] or None
         if trace.get("exchange_name") == self._replies:
             self.events.append(messages.reply(t, "trace", self._namespace, message, client=client))
@@ -264,7 +269,9 @@ class RabbitSession(Session):
                 self._bind(source)
         after = self._status["fanout"]
         if before == BOUND != after:
-            self.events.append(Gap(now - 2 * TICK_S, "tap", f"the exchange {self._fanout} was deleted"))
+            self.events.append(
+                Gap(now - 2 * TICK_S, "tap", f"the exchange {self._fanout} was deleted")
+            )
         elif before == NOT_FOUND != after and not self._is_tracing:
             # It is a gap unless the next command shows that tracing covered it.
             reason = f"{self._fanout} appeared a moment before the tap could bind to it"

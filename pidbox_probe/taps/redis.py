@@ -9,7 +9,8 @@ from redis.exceptions import ResponseError
 
 from ..bounded import Recent, has_room
 from ..brokers import redis
-from ..brokers.settings import Broker, Lost
+from ..brokers.settings import Broker
+from ..errors import Lost
 from ..events import Bindings, Command, Coverage, Gap, Mailbox, Started, WorkerSeen
 from ..protocol import messages, names, values
 from . import redis_keys
@@ -49,7 +50,9 @@ class RedisSession(Session):
 
     def open(self) -> Started:
         server = self._server
-        started = Started(time.time(), "tap", "redis", str(server.endpoint), self._namespace, server.locator)
+        started = Started(
+            time.time(), "tap", "redis", str(server.endpoint), self._namespace, server.locator
+        )
         with redis.failing_as_lost():
             self._connection = server.client.connection_pool.make_connection()
             advice = self._subscribe()
@@ -60,7 +63,17 @@ class RedisSession(Session):
         roster = [name for name, is_there in flags.items() if is_there]
         sources = ("monitor" if self._is_monitoring else "subscription", *roster)
         replies: Any = "complete" if self._is_monitoring else "none"
-        self.announce(Coverage(started.t, "tap", True, "inferred" if roster else "unknown", replies, sources, advice))
+        self.announce(
+            Coverage(
+                started.t,
+                "tap",
+                True,
+                "inferred" if roster else "unknown",
+                replies,
+                sources,
+                advice,
+            )
+        )
         return started
 
     def _subscribe(self) -> str:
@@ -108,10 +121,14 @@ class RedisSession(Session):
         elif not self._is_monitoring:
             self._on_command(t, "subscription", item[1], item[2], None)
 
-    def _on_command(self, t: float, source: str, channel: bytes, data: bytes, client: str | None) -> None:
+    def _on_command(
+        self, t: float, source: str, channel: bytes, data: bytes, client: str | None
+    ) -> None:
         # Through Sentinel one command may be published under both spellings.
         via = "" if channel == self._channels[0] else "{db}"
-        event = messages.command(t, source, self._namespace, messages.unwrap(data), via=via, client=client)
+        event = messages.command(
+            t, source, self._namespace, messages.unwrap(data), via=via, client=client
+        )
         self.events.append(event)
         if client and isinstance(event, Command) and event.reply_key:
             self._reply_keys.put(event.reply_key, None)
@@ -128,7 +145,9 @@ class RedisSession(Session):
         is_ours = key in self._reply_keys or _PLAIN_REPLY_KEY.fullmatch(key)
         if db == self._server.db and queue.startswith(prefix) and is_ours:
             message = messages.unwrap(_unquote(data))
-            self.events.append(messages.reply(t, "monitor", self._namespace, message, client=client))
+            self.events.append(
+                messages.reply(t, "monitor", self._namespace, message, client=client)
+            )
 
     def _on_worker_event(self, t: float, data: bytes) -> None:
         news = messages.heartbeat(t, "heartbeat", messages.unwrap(data))
@@ -138,7 +157,11 @@ class RedisSession(Session):
         worker, known = news.worker, self._has_mailbox
         if not isinstance(news, WorkerSeen) or news.starting:
             known.pop(worker, None)
-        elif self._bindings and not known.get(worker) and has_room(known, worker, redis_keys.MAX_BINDINGS):
+        elif (
+            self._bindings
+            and not known.get(worker)
+            and has_room(known, worker, redis_keys.MAX_BINDINGS)
+        ):
             is_stale = worker not in known or self._bindings.subscribers == 0
             if is_stale and (t - self._listed > 1 or worker not in self._bindings.workers):
                 self._list_bindings(t)

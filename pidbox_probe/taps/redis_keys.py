@@ -93,5 +93,7 @@ class ReplyLeaks:
         if len(leaked) == (self._reported.count if self._reported else 0):
             return None
         listed = tuple(values.name(queue) or "" for queue in sorted(leaked)[:20])
-        self._reported = LeakedReplies(t, "bindings", len(leaked), sum(leaked.values()), listed, self._key)
+        self._reported = LeakedReplies(
+            t, "bindings", len(leaked), sum(leaked.values()), listed, self._key
+        )
         return self._reported

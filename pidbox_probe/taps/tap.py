@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Literal
 
-from ..brokers.settings import Lost
-from ..errors import ProbeError
+from ..errors import Lost, ProbeError
 from ..events import Command, Coverage, Event, Gap, Reply, Started, Stopped, Undecoded
 
 FIRST_CONNECT_S = 7.0
@@ -56,6 +55,8 @@ class Session(ABC):
 
 
 class Tap:
+    started: Started
+
     def __init__(self, connect: Callable[[float], Session]) -> None:
         self._connect = connect
         # When this is full the tap stops reading, and the broker's own bounds take over.
@@ -67,7 +68,7 @@ class Tap:
         """Returns once the tap is in place and knows the workers, with the events so far."""
         session = self._connect(FIRST_CONNECT_S)
         try:
-            started = session.open()
+            self.started = session.open()
             deadline = time.monotonic() + ROLL_CALL_S
             while time.monotonic() < deadline and len(session.events) < 50_000:
                 if roll_call == "none" or not (session.awaits_roster or roll_call == "full"):
@@ -82,7 +83,7 @@ class Tap:
         early = sorted(session.events, key=lambda e: isinstance(e, (Command, Reply, Undecoded)))
         session.events, self._session = [], session
         threading.Thread(target=self._run, name="tap", daemon=True).start()
-        return [started, *early]
+        return [self.started, *early]
 
     def take(self, timeout_s: float) -> list[Event]:
         """What has arrived, waiting at most this long. After `stop`, the last is Stopped."""
@@ -129,7 +130,9 @@ class Tap:
         except Lost as why:
             reason = f"lost the broker ({why})"
             session.events.append(Gap(session.heard, "tap", reason))
-            session.events.append(Coverage(time.time(), "tap", False, "unknown", "none", (), "Reconnecting."))
+            session.events.append(
+                Coverage(time.time(), "tap", False, "unknown", "none", (), "Reconnecting.")
+            )
         finally:
             self._hand_over(session)
             session.close()

@@ -202,7 +202,16 @@ def make_certificates(folder):
     """A private CA, and a server and a client certificate that it signed."""
 
     def issue(name, subject, *more):
-        command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+        command = [
+            program("openssl"),
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-days",
+            "2",
+        ]
         command += ["-subj", f"/CN={subject}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
         subprocess.run([*command, *more], cwd=folder, check=True, capture_output=True)
 

@@ -34,7 +34,9 @@ def no_workers(s: Snapshot) -> Iterator[Finding]:
         )
     consumed = sorted(name for name, queue in s.queues.items() if queue.consumers)
     if consumed and not clues:
-        clues.append(f"Yet queue {some(consumed)} has consumers, in another namespace or with remote control off.")
+        clues.append(
+            f"Yet queue {some(consumed)} has consumers, in another namespace or with remote control off."
+        )
     asked = f"{counted(s.unheard_calls, 'call')} reached nobody." if s.unheard_calls else ""
     yield Finding(
         "no-workers",
@@ -85,7 +87,9 @@ def _refuses_serializer(s: Snapshot, silence: Silence) -> list[str]:
     was_well = max(answered.values(), default=0) > silence.first_t or (
         row is not None and (row.last_heartbeat or 0) > silence.last_t + 0.5
     )
-    return sorted(answered) if was_well and answered.keys().isdisjoint(silence.content_types) else []
+    return (
+        sorted(answered) if was_well and answered.keys().isdisjoint(silence.content_types) else []
+    )
 
 
 def silent_workers(s: Snapshot) -> Iterator[Finding]:
@@ -96,7 +100,10 @@ def silent_workers(s: Snapshot) -> Iterator[Finding]:
             kinds = serializer_name(silence.content_types[0]), serializer_name(accepted[0])
             refusing.setdefault(kinds, []).append(silence)
         # A worker that answers late has a finding of its own.
-        elif silence.worker not in s.signs.late or silence.missed > s.signs.late[silence.worker].replies:
+        elif (
+            silence.worker not in s.signs.late
+            or silence.missed > s.signs.late[silence.worker].replies
+        ):
             silent.append(silence)
     for (refused, taken), group in refusing.items():
         workers, missed = [one.worker for one in group], sum(one.missed for one in group)
@@ -106,7 +113,10 @@ def silent_workers(s: Snapshot) -> Iterator[Finding]:
             some(workers),
             f"{counted(missed, 'command')} in {refused} got no answer, while commands in {taken} did.",
             {"workers": workers, "unanswered": missed, "refused": refused, "accepted": taken},
-            remedy("Send with the serializer that the workers accept. In the caller:", f"task_serializer = {taken!r}"),
+            remedy(
+                "Send with the serializer that the workers accept. In the caller:",
+                f"task_serializer = {taken!r}",
+            ),
         )
     silent.sort(key=lambda silence: -silence.missed)
     for silence in silent[:MAX_PER_RULE]:
@@ -140,7 +150,11 @@ def _silent(s: Snapshot, silence: Silence, in_all: int) -> Finding:
 
 def stale_mailboxes(s: Snapshot) -> Iterator[Finding]:
     bindings = s.bindings
-    if not bindings or bindings.subscribers is None or len(bindings.workers) <= bindings.subscribers:
+    if (
+        not bindings
+        or bindings.subscribers is None
+        or len(bindings.workers) <= bindings.subscribers
+    ):
         return
     dead = len(bindings.workers) - bindings.subscribers
     rows = s.workers
@@ -153,13 +167,26 @@ def stale_mailboxes(s: Snapshot) -> Iterator[Finding]:
     )
     if len(unheard) <= dead:
         namespace = bindings.key.rpartition(names.REDIS_BINDINGS)[2].removesuffix(names.SUFFIX)
-        members = [names.redis_binding("", names.mailbox(name, namespace)) for name in unheard[:100]]
+        members = [
+            names.redis_binding("", names.mailbox(name, namespace)) for name in unheard[:100]
+        ]
         locator = s.watch.locator if s.watch else ()
-        fix = remedy("They do no harm. To remove them:", shell("redis-cli", *locator, "SREM", bindings.key, *members))
+        fix = remedy(
+            "They do no harm. To remove them:",
+            shell("redis-cli", *locator, "SREM", bindings.key, *members),
+        )
     else:
-        summary += f" Of the {len(unheard)} that were not heard, {len(unheard) - dead} still subscribe."
-        fix = remedy("See which of these still run, before you remove any:", "pgrep -af 'celery.*worker'")
-    evidence = {"bindings": len(bindings.workers), "subscribers": bindings.subscribers, "workers": unheard}
+        summary += (
+            f" Of the {len(unheard)} that were not heard, {len(unheard) - dead} still subscribe."
+        )
+        fix = remedy(
+            "See which of these still run, before you remove any:", "pgrep -af 'celery.*worker'"
+        )
+    evidence = {
+        "bindings": len(bindings.workers),
+        "subscribers": bindings.subscribers,
+        "workers": unheard,
+    }
     yield Finding("stale-mailbox", "info", some(unheard), summary, evidence, fix)
     if len(unheard) > dead:
         yield Finding(
@@ -176,18 +203,33 @@ def late_replies(s: Snapshot) -> Iterator[Finding]:
     worst = sorted(s.signs.late.items(), key=lambda item: -item[1].worst_s)
     for worker, late in worst[:MAX_PER_RULE]:
         pool = s.workers[worker].work.pool if worker in s.workers else None
-        cause = "Its pool is solo, which" if pool == "solo" else "The usual cause is a solo pool, which"
+        cause = (
+            "Its pool is solo, which" if pool == "solo" else "The usual cause is a solo pool, which"
+        )
         yield Finding(
             "late-reply",
             "warning",
             worker,
             f"{counted(late.replies, 'reply', 'replies')} came after the caller's timeout: at "
             f"worst after {duration(late.worst_s)}, with a timeout of {duration(late.timeout_s)}.",
-            {"replies": late.replies, "worst_s": round(late.worst_s, 3), "timeout_s": late.timeout_s, "pool": pool},
+            {
+                "replies": late.replies,
+                "worst_s": round(late.worst_s, 3),
+                "timeout_s": late.timeout_s,
+                "pool": pool,
+            },
             remedy(
                 f"{cause} answers nothing while a task runs. Use `--pool prefork` or `--pool "
                 "threads`, or wait longer:",
-                shell("celery", "inspect", "ping", "-d", worker, "--timeout", str(int(late.worst_s * 2) + 1)),
+                shell(
+                    "celery",
+                    "inspect",
+                    "ping",
+                    "-d",
+                    worker,
+                    "--timeout",
+                    str(int(late.worst_s * 2) + 1),
+                ),
             ),
         )
 
@@ -217,13 +259,22 @@ def unaccepted_replies(s: Snapshot) -> Iterator[Finding]:
         key = serializer_name(one.asked_in), serializer_name(one.answered_in), severity
         groups.setdefault(key, {})[one.worker] = replies
     for (asked, answered, severity), workers in groups.items():
-        outcome = "The caller refuses that." if severity == "error" else f"A caller refuses that unless its accept_content lists {answered}."
+        outcome = (
+            "The caller refuses that."
+            if severity == "error"
+            else f"A caller refuses that unless its accept_content lists {answered}."
+        )
         yield Finding(
             "serializer-mismatch",
             severity,
             some(workers),
             f"Commands in {asked} got {counted(sum(workers.values()), 'reply', 'replies')} in {answered}. {outcome}",
-            {"workers": sorted(workers), "replies": sum(workers.values()), "command": asked, "reply": answered},
+            {
+                "workers": sorted(workers),
+                "replies": sum(workers.values()),
+                "command": asked,
+                "reply": answered,
+            },
             remedy(
                 "Workers reply in their own task_serializer. Use one on both sides, or if you "
                 "trust the broker, set in the caller:",

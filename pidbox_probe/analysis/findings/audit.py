@@ -13,7 +13,11 @@ from .finding import Finding, remedy
 def secrets(s: Snapshot) -> Iterator[Finding]:
     for where, paths in s.signs.secrets.items():
         in_arguments = any("args" in path for path in paths)
-        fix = "Pass tasks a reference to a secret, not the secret." if in_arguments else "Keep secrets out of Celery's settings."
+        fix = (
+            "Pass tasks a reference to a secret, not the secret."
+            if in_arguments
+            else "Keep secrets out of Celery's settings."
+        )
         yield Finding(
             "secret-on-the-wire",
             "warning",

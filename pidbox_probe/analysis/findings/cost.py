@@ -58,7 +58,11 @@ def likely_caller(series: Series, peers: set[str]) -> str:
     if method == "ping" and len(series.to.destination) == 1:
         return LIVENESS
     # A new reply key each time is a new process each time.
-    if method == "ping" and series.to == EVERYONE and series.new_reply_keys >= 0.8 * series.commands:
+    if (
+        method == "ping"
+        and series.to == EVERYONE
+        and series.new_reply_keys >= 0.8 * series.commands
+    ):
         return BLIND_LIVENESS
     insights = {"stats", "active", "registered", "scheduled", "reserved", "active_queues"}
     if method in insights and peers >= insights:
@@ -99,9 +103,15 @@ def pollers(s: Snapshot) -> Iterator[Finding]:
                 PING_ONE,
             )
         elif name == FLOWER:
-            fix = remedy("Harmless. If the workers run with -E, it can be turned off:", "celery flower --enable_events=false")
+            fix = remedy(
+                "Harmless. If the workers run with -E, it can be turned off:",
+                "celery flower --enable_events=false",
+            )
         else:
-            fix = remedy("If you do not need it this often, poll less. To watch it:", shell("probe", "listen", "--method", methods[0]))
+            fix = remedy(
+                "If you do not need it this often, poll less. To watch it:",
+                shell("probe", "listen", "--method", methods[0]),
+            )
         evidence = {
             "likely": name,
             "methods": methods,
@@ -120,9 +130,13 @@ def mingle_storm(s: Snapshot) -> Iterator[Finding]:
     node, restarts = mingle.most_by_one or ("", 0)
     causes = []
     if mingle.peak_per_minute >= STORM_ROUNDS_PER_MINUTE:
-        causes.append(f"{mingle.peak_per_minute:,} hello rounds in one minute, each answered by every worker.")
+        causes.append(
+            f"{mingle.peak_per_minute:,} hello rounds in one minute, each answered by every worker."
+        )
     if restarts >= RESTARTS_PER_MINUTE:
-        causes.append(f"{node} said hello {restarts:,} times in one minute: it keeps restarting or reconnecting.")
+        causes.append(
+            f"{node} said hello {restarts:,} times in one minute: it keeps restarting or reconnecting."
+        )
     if mingle.heaviest_bytes >= HEAVY_BYTES:
         ids = f", with {mingle.revoked_ids:,} revoked ids in one" if mingle.revoked_ids else ""
         causes.append(f"One hello drew {size(mingle.heaviest_bytes)} of replies{ids}.")
@@ -149,7 +163,9 @@ def large_replies(s: Snapshot) -> Iterator[Finding]:
     for method, large in s.signs.large.items():
         if large.largest_bytes < LARGE_BYTES:
             continue
-        filling = large.filled_by or ("task ids" if "revoked" in method else "one list" if large.items else "one value")
+        filling = large.filled_by or (
+            "task ids" if "revoked" in method else "one list" if large.items else "one value"
+        )
         items = f" ({counted(large.items, 'item')})" if large.items else ""
         yield Finding(
             "large-reply",
@@ -164,7 +180,10 @@ def large_replies(s: Snapshot) -> Iterator[Finding]:
                 "filled_by": filling,
                 "items": large.items,
             },
-            remedy("Keep fewer revoked ids. In the workers' environment:", "CELERY_WORKER_REVOKES_MAX=5000")
+            remedy(
+                "Keep fewer revoked ids. In the workers' environment:",
+                "CELERY_WORKER_REVOKES_MAX=5000",
+            )
             if "revoked" in method
             else remedy(
                 "Pass tasks a reference and not their data, and ask one worker, less often:",
@@ -179,15 +198,24 @@ def leaked_reply_queues(s: Snapshot) -> Iterator[Finding]:
         return
     locator = s.watch.locator if s.watch else ()
     if leaked.key is None:
-        commands = [shell("rabbitmqctl", "delete_queue", *locator, name, "--if-unused") for name in leaked.names]
+        commands = [
+            shell("rabbitmqctl", "delete_queue", *locator, name, "--if-unused")
+            for name in leaked.names
+        ]
     else:
         prefix = leaked.key.rpartition(names.REDIS_BINDINGS)[0]
-        members = [names.redis_binding(name.rpartition(".reply.")[0], name) for name in leaked.names]
+        members = [
+            names.redis_binding(name.rpartition(".reply.")[0], name) for name in leaked.names
+        ]
         commands = [
             shell("redis-cli", *locator, "SREM", leaked.key, *members),
             shell("redis-cli", *locator, "DEL", *(prefix + name for name in leaked.names)),
         ]
-    first = f"the first {len(leaked.names)} (then look again)" if leaked.count > len(leaked.names) else "them"
+    first = (
+        f"the first {len(leaked.names)} (then look again)"
+        if leaked.count > len(leaked.names)
+        else "them"
+    )
     yield Finding(
         "leaked-reply-queues",
         "warning",
@@ -195,5 +223,7 @@ def leaked_reply_queues(s: Snapshot) -> Iterator[Finding]:
         f"{counted(leaked.count, 'reply queue')} that no client reads, with "
         f"{counted(leaked.messages, 'message')}. A client that is killed while it waits leaves one.",
         {"queues": leaked.count, "messages": leaked.messages, "names": leaked.names},
-        remedy(f"Give liveness probes longer than their inspect timeout. To remove {first}:", *commands),
+        remedy(
+            f"Give liveness probes longer than their inspect timeout. To remove {first}:", *commands
+        ),
     )

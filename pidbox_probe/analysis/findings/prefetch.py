@@ -27,7 +27,9 @@ def hoarding(s: Snapshot) -> Iterator[Finding]:
         )
         is_passing = s.looks > 1 and not one.lasting
         if s.looks > 1:
-            summary += f" Seen in {one.looks} of {s.looks} looks" + (", so it may be a moment's." if is_passing else ".")
+            summary += f" Seen in {one.looks} of {s.looks} looks" + (
+                ", so it may be a moment's." if is_passing else "."
+            )
         if not one.queues_known:
             summary += " The idle workers' queues were not seen; `probe doctor` asks for them."
         yield Finding(
@@ -55,7 +57,12 @@ def hoarding(s: Snapshot) -> Iterator[Finding]:
 def _hoarding_remedy(s: Snapshot, one: Imbalance) -> str:
     work, parts = one.work, []
     if s.transport == "redis" and version_of(work.version) >= (5, 6):
-        parts.append(remedy("Let a worker take a task only when it has a free slot:", "worker_disable_prefetch = True"))
+        parts.append(
+            remedy(
+                "Let a worker take a task only when it has a free slot:",
+                "worker_disable_prefetch = True",
+            )
+        )
     lead = "Or let" if parts else "Let"
     parts.append(
         remedy(
@@ -66,7 +73,12 @@ def _hoarding_remedy(s: Snapshot, one: Imbalance) -> str:
     )
     if slow := sorted(work.active_tasks or ())[:5]:
         routes = {name: {"queue": "slow"} for name in slow}
-        parts.append(remedy("Or give the slow tasks a queue and workers of their own:", f"task_routes = {routes!a}"))
+        parts.append(
+            remedy(
+                "Or give the slow tasks a queue and workers of their own:",
+                f"task_routes = {routes!a}",
+            )
+        )
     return "\n".join(parts)
 
 
@@ -97,8 +109,15 @@ def slow_consumers(s: Snapshot) -> Iterator[Finding]:
                 "info",
                 queue,
                 f"The window of {row.worker or row.client} was full for the last {duration(window.stuck_s)}, with no ack.",
-                {"unacked": row.unacked, "prefetch_count": row.prefetch_count, "stuck_s": round(window.stuck_s, 1)},
-                remedy("Its tasks are long, or it hangs. For a Celery worker, this tells:", "probe doctor"),
+                {
+                    "unacked": row.unacked,
+                    "prefetch_count": row.prefetch_count,
+                    "stuck_s": round(window.stuck_s, 1),
+                },
+                remedy(
+                    "Its tasks are long, or it hangs. For a Celery worker, this tells:",
+                    "probe doctor",
+                ),
             )
     for queue, windows in slow.items():
         yield _slow(s, queue, windows)
@@ -146,7 +165,9 @@ def _slow(s: Snapshot, queue: str, windows: list[Window]) -> Finding:
         remedy(
             "A smaller window leaves messages in the queue, where other consumers can take them. "
             "It does not make the handler faster:",
-            "worker_prefetch_multiplier = 1" if is_celery else f"channel.basic_qos(prefetch_count={enough})",
+            "worker_prefetch_multiplier = 1"
+            if is_celery
+            else f"channel.basic_qos(prefetch_count={enough})",
         ),
     )
 

@@ -1,0 +1,67 @@
+"""probe decode"""
+
+import sys
+from typing import Any
+
+import click
+
+from ..protocol.text import shell
+from . import options
+
+BROKER_PORTS = "tcp port 5672 or tcp port 6379"
+
+
+@click.command("decode", short_help="The same from a packet capture.")
+@click.argument("captures", nargs=-1, type=click.Path(readable=False))
+@click.option("-i", "--interface", metavar="NAME", help="Capture live. Needs root or CAP_NET_RAW.")
+@click.option(
+    "--filter",
+    "capture_filter",
+    default=BROKER_PORTS,
+    show_default=True,
+    help="The capture filter for -i, as for tcpdump.",
+)
+@click.option("--namespace", help="Decode only this control_exchange.")
+@options.watching
+def command(
+    captures: tuple[str, ...],
+    interface: str | None,
+    capture_filter: str,
+    namespace: str | None,
+    **wishes: Any,
+) -> int:
+    """Decodes AMQP and Redis traffic: each command, each copy of it and each reply.
+
+    CAPTURES are pcap or pcapng files, gzipped or not, or - for standard input.
+
+    \b
+    Examples:
+      probe decode captures/fanout.pcap
+      ssh broker sudo tcpdump -U -w - port 5672 | probe decode -
+    """
+    from ..inputs import Inputs
+    from ..streams import STDIN
+    from .reading import check_output, with_progress
+    from .watch import Watch, Wishes
+
+    if bool(captures) == bool(interface):
+        raise click.UsageError("name a capture file, or - for standard input, or -i INTERFACE.")
+    if wishes["output"]:
+        check_output(wishes["output"], captures, wishes["force"])
+    # A pipe may be a file's contents, of which no line may be left out.
+    watch = Watch(Wishes(**wishes), is_live=bool(interface))
+    if interface:
+        from ..packets import decoder, files, sniff
+
+        packets = files.as_it_arrives(sniff.sniff(interface, capture_filter), watch.is_over)
+        batches = decoder.decode(packets, namespace)
+    else:
+        # Lines that scroll past are progress enough.
+        inputs = Inputs(captures, namespace, watch.is_over)
+        batches = with_progress(inputs, wishes["quiet"] or not sys.stdout.isatty())
+    with watch.running(f"listening on {interface} for: {capture_filter}" if interface else ""):
+        for batch in batches:
+            watch.take(batch)
+    if interface or STDIN in captures:
+        return watch.conclude("run it with -o control.jsonl, then: probe report control.jsonl")
+    return watch.conclude(shell("probe", "report", *captures, "--html", "report.html"))

@@ -1,0 +1,65 @@
+"""probe export"""
+
+import io
+import sys
+from pathlib import Path
+
+import click
+
+from ..errors import require
+from ..protocol.text import counted, plain
+from ..selection import Selection
+from . import options
+
+
+@click.command("export", short_help="Write a table as CSV or Parquet.")
+@options.files
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    required=True,
+    help="Parquet if it ends in .parquet, else CSV. - is standard output.",
+)
+@options.force
+@click.option(
+    "--table",
+    type=click.Choice(["calls", "deliveries", "replies", "consumers"]),
+    default="calls",
+    show_default=True,
+)
+@options.selection
+def command(
+    files: tuple[str, ...], output: Path, force: bool, table: str, selection: Selection
+) -> None:
+    """Writes one table of recordings or captures.
+
+    \b
+    Examples:
+      probe export captures/fanout.pcap -o calls.csv
+      probe export captures/fanout.pcap --table deliveries -o deliveries.parquet
+    """
+    from ..analysis.ledger import Ledger
+    from ..analysis.tables import Tables
+    from ..recording import new_file
+    from ..views import export, words
+    from ..views.outlet import Outlet
+    from .reading import check_output, read
+
+    is_parquet, is_piped = output.suffix.lower() == ".parquet", str(output) == "-"
+    if is_parquet:
+        require("pyarrow", "parquet", "Parquet")
+    if not is_piped:
+        check_output(output, files, force)
+    ledger = Ledger()
+    snapshot = read(files, selection, ledger)
+    frame = getattr(Tables(ledger.entries, snapshot), table)
+    if is_piped:
+        export.write_csv(frame, text := io.BytesIO())
+        Outlet(sys.stdout).write(text.getvalue().decode().removesuffix("\n"))
+    else:
+        with new_file(output, force) as file:
+            (export.write_parquet if is_parquet else export.write_csv)(frame, file)
+        click.echo(plain(f"Wrote {counted(len(frame), 'row')} to {output}."), err=True)
+    for loss in words.losses(snapshot):
+        click.echo(plain(loss), err=True)

@@ -1,0 +1,48 @@
+"""probe listen"""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options, signals
+
+if TYPE_CHECKING:
+    from ..brokers.settings import Broker
+
+
+@click.command("listen", short_help="Tap a live broker: a line a message, then a summary.")
+@options.broker
+@click.option(
+    "--monitor",
+    is_flag=True,
+    help="On Redis, see the replies too, through MONITOR. Redis then copies every command to the "
+    "tap, which can slow a busy server several times over, and buffers up to its pub/sub limit "
+    "(32 MB by default) for a tap that stalls.",
+)
+@options.watching
+def command(broker: "Broker", monitor: bool, **wishes: Any) -> int:
+    """Taps RabbitMQ or Redis, and shows each control command and reply as it passes.
+
+    It sends nothing to workers, and leaves nothing on the broker. Ctrl-C prints the summary.
+
+    \b
+    Examples:
+      probe listen -b amqp://localhost// -o control.jsonl
+      probe listen -A proj.celery --top
+    """
+    from ..taps import open_tap
+    from .watch import Watch, Wishes
+
+    watch, tap = Watch(Wishes(**wishes), is_live=True), open_tap(broker, monitor=monitor)
+    with signals.interrupting():
+        first = tap.start()
+    where = f"{tap.started.broker}, namespace {broker.namespace}"
+    with watch.running(f"listening on {where}. Times are UTC. Ctrl-C ends with a summary."):
+        watch.take(first)
+        while not watch.is_over():
+            if not (events := tap.take(0.1)):
+                watch.tally.calls.advance(time.time())
+            watch.take(events)
+        tap.stop(watch.take)
+    return watch.conclude("run it with -o control.jsonl, then: probe report control.jsonl")

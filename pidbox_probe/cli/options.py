@@ -1,0 +1,188 @@
+"""Options that several commands share."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timezone
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import ProbeError
+from ..selection import Moment, Selection
+
+if TYPE_CHECKING:
+    from ..brokers.settings import Broker
+
+Command = Callable[..., Any]
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+_LONGEST_S = 10**9
+
+
+def _quantity(text: str, units: dict[str, int]) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]?)", text.strip().lower())
+    return float(match[1]) * units[match[2]] if match and match[2] in units else math.nan
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := _quantity(str(text), _SECONDS)) < _LONGEST_S:
+        raise ValueError("give a time above 0, such as 2.5, 90s, 10m or 2h.")
+    return value
+
+
+def size(text: str) -> int:
+    if not 1000 <= (value := _quantity(text.lower().removesuffix("b"), _BYTES)) < 10**15:
+        raise ValueError("give a size of 1kB or more, such as 500kB, 100MB or 2GB.")
+    return int(value)
+
+
+def moment(text: str) -> Moment:
+    if (value := _quantity(text, _SECONDS)) >= 0:
+        return Moment(value, relative=value < _LONGEST_S)
+    try:
+        at = datetime.fromisoformat(re.sub(r"Z$| UTC$", "+00:00", text))
+    except ValueError:
+        raise ValueError(
+            "give a time such as 2026-01-31T14:05:00, or 90s from the start."
+        ) from None
+    return Moment((at if at.tzinfo else at.replace(tzinfo=timezone.utc)).timestamp())
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise click.BadParameter(
+            """give a JSON object, such as '{"global_keyprefix": "app:"}'.""",
+            param_hint="--transport-options",
+        )
+    return value
+
+
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _resolve(url: str | None, app: str | None, namespace: str | None, more: str | None) -> "Broker":
+    from ..brokers import settings
+
+    url = url or os.environ.get("CELERY_BROKER_URL")
+    if not (url or app):
+        raise ProbeError("no broker is named. Give -b URL or -A APP, or set CELERY_BROKER_URL.")
+    found = settings.from_app(app, url) if app else settings.from_url(url or "")
+    options = found.options | (_json_object(more) if more else {})
+    return settings.checked(replace(found, namespace=namespace or found.namespace, options=options))
+
+
+def broker(command: Command) -> Command:
+    """Adds the options that name a broker, and passes it as `broker`."""
+
+    @click.option("-b", "--broker", "url", metavar="URL", help="Or set CELERY_BROKER_URL.")
+    @click.option("-A", "--app", metavar="APP", help="Take the settings of this Celery app.")
+    @click.option("--namespace", help="Celery's control_exchange.  [default: celery]")
+    @click.option("--transport-options", "more", metavar="JSON", help="As in Celery's settings.")
+    @wraps(command)
+    def with_broker(
+        url: str | None, app: str | None, namespace: str | None, more: str | None, **rest: Any
+    ) -> Any:
+        return command(broker=_resolve(url, app, namespace, more), **rest)
+
+    return with_broker
+
+
+def _filters(verb: str) -> Callable[[Command], Command]:
+    return together(
+        *(
+            click.option(
+                f"--{name}",
+                f"{name}s",
+                multiple=True,
+                metavar="GLOB",
+                help=f"{verb} only this {name}. May be repeated.",
+            )
+            for name in ("method", "worker")
+        )
+    )
+
+
+def selection(command: Command) -> Command:
+    """Adds the options that narrow a report, and passes them as `selection`."""
+    when = "an ISO time (UTC unless it names a zone), or a time from the start such as 90s."
+
+    @click.option("--since", type=moment, metavar="TIME", help=f"Start at {when}")
+    @click.option("--until", type=moment, metavar="TIME", help="End at this time.")
+    @_filters("Count")
+    @click.option("--namespace", help="Count only this control_exchange.")
+    @wraps(command)
+    def with_selection(
+        methods: tuple[str, ...], workers: tuple[str, ...], namespace: str | None, **rest: Any
+    ) -> Any:
+        ends = {name: end for name in ("since", "until") if (end := rest.pop(name))}
+        return command(selection=Selection(methods, workers, namespace, **ends), **rest)
+
+    return with_selection
+
+
+FILE = click.Path(path_type=Path, readable=False)
+files = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
+force = click.option("--force", is_flag=True, help="Replace an existing output file.")
+record = together(click.option("-o", "--output", type=FILE, help="Record to this file."), force)
+fail_on = click.option(
+    "--fail-on",
+    type=click.Choice(["info", "warning", "error"]),
+    help="Exit with status 1 on a finding this severe, or worse.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def timeout(default_s: float) -> Callable[[Command], Command]:
+    return click.option(
+        "-t",
+        "--timeout",
+        "timeout_s",
+        type=seconds,
+        default=str(default_s),
+        show_default=True,
+        metavar="SECONDS",
+        help="How long to wait for a reply.",
+    )
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise ValueError("give a port, or a host and a port, such as 9808 or 0.0.0.0:9808.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+watching = together(
+    record,
+    click.option("--rotate", type=size, metavar="SIZE", help="Start a new file at this size."),
+    click.option("--keep", type=click.IntRange(2), metavar="N", help="Keep the last N files."),
+    click.option("--duration", "duration_s", type=seconds, metavar="SECONDS", help="Then end."),
+    click.option("--count", type=click.IntRange(1), metavar="N", help="End after N commands."),
+    _filters("Show"),
+    click.option("--json", "as_json", is_flag=True, help="A JSON line a message."),
+    click.option("--top", is_flag=True, help="A live screen in place of the lines."),
+    click.option("-q", "--quiet", is_flag=True, help="No line a message."),
+    click.option(
+        "--metrics",
+        type=_address,
+        metavar="[HOST:]PORT",
+        help="Serve Prometheus metrics, on loopback unless a host is given.",
+    ),
+    fail_on,
+)

@@ -1,0 +1,45 @@
+"""probe ping"""
+
+import socket
+from typing import TYPE_CHECKING
+
+import click
+
+from ..protocol.names import node_name
+from ..protocol.text import duration, plain
+from . import options, signals
+
+if TYPE_CHECKING:
+    from ..brokers.settings import Broker
+
+
+@click.command("ping", short_help="A liveness check of one worker.")
+@click.argument("worker")
+@options.broker
+@options.timeout(5)
+def command(worker: str, broker: "Broker", timeout_s: float) -> int:
+    """Exits with status 0 if WORKER answers, and 1 if not.
+
+    On RabbitMQ the ping goes to that worker's mailbox alone, and an unknown worker fails at once.
+    Redis has no such route: there it is a filtered broadcast, which every worker receives.
+    %h, %n and %d in WORKER are expanded as `celery worker -n` does.
+
+    \b
+    Example:
+      probe ping celery@%h -b amqp://localhost//
+    """
+    from ..inquiry.ping import ping
+
+    name = node_name(worker, socket.gethostname())
+    with signals.interrupting():
+        pong = ping(broker, name, timeout_s)
+    if pong.latency_s is not None:
+        click.echo(plain(f"{name}: pong in {duration(pong.latency_s)}"))
+        return 0
+    why = (
+        "no such worker: it has no mailbox"
+        if pong.has_no_mailbox
+        else f"no reply in {timeout_s:g} s"
+    )
+    click.echo(plain(f"{name}: {why}. For the cause, run `probe doctor`."), err=True)
+    return 1

@@ -1,0 +1,46 @@
+"""probe prove"""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from . import options, signals
+
+if TYPE_CHECKING:
+    from ..brokers.settings import Broker
+
+
+@click.command("prove", short_help="Show that an addressed call reaches every worker.")
+@options.broker
+@click.option(
+    "-d", "--destination", metavar="WORKER", help="Whom to address.  [default: the first]"
+)
+@click.option(
+    "--count", type=click.IntRange(1, 1000), default=5, show_default=True, help="Pings to send."
+)
+@options.timeout(3)
+@options.as_json
+def command(
+    broker: "Broker", destination: str | None, count: int, timeout_s: float, as_json: bool
+) -> int:
+    """Pings one worker, and counts how many of those pings each worker received.
+
+    It reads the workers' own mailbox clocks, so it needs no tracing, capture or admin right. It
+    sends only pings. The exit status is 1 if the run was inconclusive.
+
+    \b
+    Example:
+      probe prove -b redis://localhost:6379/0
+    """
+    from ..inquiry.prove import prove
+    from ..views import proof as view
+    from ..views.outlet import Outlet
+
+    with signals.interrupting():
+        proof = prove(broker, destination, count, timeout_s)
+    out = Outlet(sys.stdout)
+    out.write(view.as_json(proof) if as_json else view.as_text(proof, out.is_terminal))
+    if as_json and proof.problem:
+        Outlet(sys.stderr).write(proof.problem)
+    return int(not proof.holds)

@@ -1,0 +1,45 @@
+"""Reads input files into a tally, with a progress bar for long ones."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..analysis.snapshot import Snapshot
+from ..analysis.tally import Tally
+from ..calls import Listener
+from ..errors import ProbeError
+from ..events import Event
+from ..inputs import Inputs
+from ..recording import check_free
+from ..selection import Selection
+
+LONG_BYTES = 20_000_000
+
+
+def check_output(output: Path, inputs: Sequence[str], force: bool) -> None:
+    if output.exists() and any(os.path.exists(one) and output.samefile(one) for one in inputs):
+        raise ProbeError(f"{output} is an input too. Name another output file.")
+    check_free(output, force)
+
+
+def with_progress(inputs: Inputs, wanted: bool = True) -> Iterator[list[Event]]:
+    if not (wanted and inputs.size >= LONG_BYTES and sys.stderr.isatty()):
+        yield from inputs.batches()
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("reading", total=inputs.size)
+        for batch in inputs.batches():
+            bar.update(task, completed=inputs.bytes_read)
+            yield batch
+
+
+def read(files: Sequence[str], selection: Selection, *listeners: Listener) -> Snapshot:
+    tally = Tally(selection)
+    tally.calls.listeners += listeners
+    for batch in with_progress(Inputs(files, selection.namespace)):
+        tally.feed(batch)
+    return tally.finish()

@@ -1,0 +1,115 @@
+"""probe report"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import ProbeError
+from ..protocol.text import plain
+from ..selection import Selection
+from . import options
+
+if TYPE_CHECKING:
+    from ..analysis.findings import Severity
+
+
+@click.command("report", short_help="Analyse recordings and captures.")
+@options.files
+@options.as_json
+@click.option("--html", type=options.FILE, help="Also write a page that opens offline.")
+@options.force
+@click.option(
+    "--forecast", type=click.IntRange(1, 10**7), metavar="N", help="Add the load at N workers."
+)
+@click.option(
+    "--baseline",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="Compare with this earlier input. Repeat it for rotated parts.",
+)
+@click.option("--call", "ticket", metavar="TICKET", help="Show one call. Its start is enough.")
+@options.selection
+@options.fail_on
+def command(
+    files: tuple[str, ...],
+    as_json: bool,
+    html: Path | None,
+    force: bool,
+    forecast: int | None,
+    baseline: tuple[str, ...],
+    ticket: str | None,
+    selection: Selection,
+    fail_on: "Severity | None",
+) -> int:
+    """Says what the control plane cost, and what was wrong.
+
+    FILES are recordings or captures, gzipped or not. Rotated parts are read as one.
+
+    \b
+    Examples:
+      probe report captures/fanout.pcap
+      probe report captures/liveness.pcap --forecast 200
+      probe report captures/fanout.pcap --html report.html
+    """
+    from ..analysis import comparison
+    from ..analysis import forecast as forecasting
+    from ..analysis.findings import find, reaches
+    from ..analysis.ledger import Sample
+    from ..views import document, sheets, summary
+    from ..views.outlet import Outlet
+    from .reading import check_output, read
+
+    if ticket is not None:
+        if html or forecast or baseline or fail_on:
+            raise click.UsageError(
+                "--call cannot go with --html, --forecast, --baseline or --fail-on."
+            )
+        return _show_call(files, selection, ticket, as_json)
+    if html:
+        check_output(html, files + baseline, force)
+    sample, out = Sample(), Outlet(sys.stdout)
+    snapshot = read(files, selection, *[sample] * bool(html))
+    findings, more, extra = find(snapshot), dict[str, Any](), []
+    if forecast:
+        more["forecast"] = forecasting.forecast(snapshot, forecast)
+        extra.append(sheets.forecast(more["forecast"]))
+    if baseline:
+        more["baseline"] = comparison.compare(read(baseline, selection), snapshot)
+        extra.append(sheets.comparison(more["baseline"]))
+    if html:
+        from ..recording import new_file
+        from ..views.html import render
+
+        page = render(snapshot, findings, sample, extra).encode()
+        with new_file(html, force) as file:
+            file.write(page)
+    if as_json:
+        out.write(document.document(snapshot, findings, **more))
+    else:
+        out.write(summary.summary(snapshot, findings, out.is_terminal, extra))
+    if html:
+        click.echo(plain(f"Wrote {html}."), err=True)
+    return int(bool(fail_on and reaches(findings, fail_on)))
+
+
+def _show_call(files: tuple[str, ...], selection: Selection, start: str, as_json: bool) -> int:
+    from ..analysis.ledger import Ledger
+    from ..views import call
+    from ..views.outlet import Outlet
+    from .reading import read
+
+    ledger, out = (
+        Ledger(lambda ticket: bool(ticket and ticket.startswith(start))),
+        Outlet(sys.stdout),
+    )
+    read(files, selection, ledger)
+    if len(tickets := {entry.ticket for entry in ledger.entries}) != 1:
+        raise ProbeError(
+            f"{len(tickets) or 'no'} tickets start with '{start}'. To list them all: "
+            "probe export FILE -o -"
+        )
+    entry = ledger.joined()
+    out.write(call.as_json(entry) if as_json else call.as_text(entry, out.is_terminal))
+    return 0

@@ -1,0 +1,29 @@
+"""Sets a lesson up, runs it, and takes everything away again."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..analysis.findings import find
+from ..recording import Writer
+from ..views.summary import summary
+from .fleet import Fleet
+from .scenes import SCENES, WORKERS
+from .stage import Stage
+from .venue import open_venue
+
+
+def teach(
+    lesson: str, url: str | None, output: Path | None, force: bool, pause: Callable[[], None]
+) -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="probe-demo-")))
+        fleet = Fleet(stack.enter_context(open_venue(url, folder, WORKERS)), folder)
+        writer = stack.enter_context(closing(Writer(output, force))) if output else None
+        stack.enter_context(fleet.running())
+        stage = Stage(fleet, writer, pause)
+        SCENES[lesson](stage)
+        snapshot = stage.finish()
+    stage.ask("The report on what was observed:")
+    stage.out.write(summary(snapshot, find(snapshot), stage.out.is_terminal))

@@ -1,0 +1,84 @@
+"""A lesson's Celery worker. It notes each command that it receives and each reply that it sends.
+
+Run as `python -m pidbox_probe.lessons.worker`. It reads its orders from standard input, and ends
+when that closes, so it cannot outlive the lesson.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from celery import Celery, signals
+from celery.worker.consumer.mingle import Mingle
+from kombu import pidbox, serialization
+
+from ..events import Command, Delivery, Event, Mailbox
+from ..protocol import messages
+from ..protocol.messages import Message
+
+SOURCE = "lesson"
+
+
+def from_kombu(message: Any) -> Message:
+    body = message.body if isinstance(message.body, bytes) else message.body.encode()
+    return Message(body, message.content_type, message.headers)
+
+
+def _observe(name: str, namespace: str, journal: Path) -> None:
+    def note(event: Event) -> None:
+        with journal.open("ab", buffering=0) as file:
+            file.write(msgspec.json.encode(event) + b"\n")
+
+    receive, reply = pidbox.Node.handle_message, pidbox.Node.reply
+
+    def on_receive(node: Any, body: Any, message: Any) -> Any:
+        seen = messages.command(time.time(), "delivery", namespace, from_kombu(message), via=name)
+        if isinstance(seen, Command):
+            note(Delivery(seen.t, SOURCE, name, seen))
+        return receive(node, body, message)
+
+    def on_reply(node: Any, data: Any, **route: Any) -> None:
+        content_type, _, text = serialization.dumps(data, "json")
+        message = Message(text.encode(), content_type, {"ticket": route["ticket"]})
+        note(messages.reply(time.time(), SOURCE, namespace, message))
+        reply(node, data, **route)
+
+    def on_ready(**_: Any) -> None:
+        note(Mailbox(time.time(), SOURCE, name, exists=True))
+
+    pidbox.Node.handle_message, pidbox.Node.reply = on_receive, on_reply
+    signals.worker_ready.connect(on_ready, weak=False)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main() -> None:
+    orders = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    name, folder = orders["name"], Path(orders["folder"])
+    app = Celery("lesson")
+    app.conf.update(orders["settings"])
+
+    def hold() -> None:
+        (folder / f"{name}.busy").touch()
+        while not (folder / "gate").exists():
+            time.sleep(0.02)
+
+    app.task(name="lesson.hold")(hold)
+    Mingle.compatible_transports |= {app.connection().transport.driver_type}
+    _observe(name, app.conf.control_exchange, folder / "journal")
+    app.worker_main(
+        ["worker", "-n", name, "--without-gossip", "--without-heartbeat", *orders["flags"]]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""One call, whole."""
+
+import json
+from typing import Any
+
+from msgspec import to_builtins
+
+from ..analysis.ledger import Entry
+from ..protocol.addressing import describe
+from ..protocol.text import duration, size, timestamp
+from .page import Page
+from .sheets import UNKNOWN, Sheet
+
+
+def as_json(entry: Entry) -> str:
+    parts: dict[str, Any] = {
+        "command": entry.call.command,
+        "coverage": {"deliveries": entry.reach.basis, "replies": entry.call.replies},
+        "workers": [lane._asdict() for lane in entry.lanes()],
+        "replies": entry.replies,
+    }
+    return json.dumps(to_builtins(parts), indent=2)
+
+
+def as_text(entry: Entry, is_terminal: bool) -> str:
+    page, call, command = Page(is_terminal), entry.call, entry.call.command
+    if command:
+        page.line(f"{command.method} to {describe(command.to)}, at {timestamp(call.t)}", "bold")
+        facts = {
+            "ticket": command.ticket,
+            "reply key": command.reply_key,
+            "sender": command.sender,
+            "timeout": command.timeout_s and duration(command.timeout_s),
+            "body": f"{size(command.body_bytes)} of {command.content_type}",
+            "arguments": command.arguments and json.dumps(command.arguments),
+            "coverage": f"deliveries {entry.reach.basis}, replies {call.replies}",
+        }
+        for name, value in facts.items():
+            if value:
+                page.line(f"{name:10} {value}")
+    else:
+        page.line("Its command was not seen.", "bold")
+    rows: list[tuple[str, ...]] = []
+    for lane in entry.lanes():
+        unseen = "none" if call.replies == "complete" else "none seen"
+        reply = unseen if lane.replied_s is None else duration(lane.replied_s) + " late" * lane.late
+        received = entry.reach.basis if lane.received_s is None else duration(lane.received_s)
+        addressed = {True: "yes", False: "no", None: UNKNOWN}[lane.addressed]
+        rows.append((lane.worker, addressed, received, reply))
+    page.sheet(Sheet("", ("Worker", "Addressed", "Received", "Reply"), rows, words=2), len(rows))
+    for one in entry.replies:
+        page.line()
+        page.line(f"{one.worker} replied with {size(one.body_bytes)}:", "bold")
+        for line in json.dumps(one.result, indent=2).split("\n"):
+            page.line(line)
+    return str(page)

@@ -1,0 +1,39 @@
+"""What `prove` prints."""
+
+import json
+from typing import TYPE_CHECKING
+
+from ..protocol.text import counted
+from .page import Page
+from .sheets import Sheet, number
+
+if TYPE_CHECKING:
+    from ..inquiry.prove import Proof
+
+
+def as_json(proof: "Proof") -> str:
+    workers = {
+        name: {"received": count, "addressed": name == proof.destination}
+        for name, count in proof.received.items()
+    }
+    about = {"holds": proof.holds, "problem": proof.problem, "others": proof.others_accounted}
+    return json.dumps(
+        {"sent": proof.sent, "destination": proof.destination, "workers": workers, **about}
+    )
+
+
+def as_text(proof: "Proof", is_terminal: bool) -> str:
+    page, workers = Page(is_terminal), counted(len(proof.received), "worker")
+    sent = f"Sent {counted(proof.sent, 'ping')} addressed to {proof.destination} alone."
+    outcome = f"All {workers} received every one." if proof.holds else "Not all received them."
+    page.line(proof.problem or f"{sent} {outcome}", "bold")
+    rows: list[tuple[str, ...]] = [
+        (name, "yes" if name == proof.destination else "no", number(count))
+        for name, count in proof.received.items()
+    ]
+    notes = ["Observed: each count is the rise of that worker's own mailbox clock."]
+    if proof.others_accounted:
+        notes.append(f"{counted(proof.others_accounted, 'command')} of other clients taken off.")
+    columns = ("Worker", "Addressed", "Received")
+    page.sheet(Sheet("", columns, rows, () if proof.problem else tuple(notes), words=2), len(rows))
+    return str(page)

@@ -1,0 +1,45 @@
+"""What `listen`, `decode`, `report` and `doctor` print at their end."""
+
+from collections.abc import Sequence
+
+from ..analysis.findings import Finding
+from ..analysis.snapshot import Snapshot
+from ..protocol.text import counted
+from . import sheets, words
+from .page import MAX_ROWS, Page
+from .sheets import Sheet
+
+_CONNECTION_ROWS = 8
+
+
+def summary(
+    s: Snapshot, findings: list[Finding], is_terminal: bool, more: Sequence[Sheet] = ()
+) -> str:
+    page = Page(is_terminal)
+    # Unfolded, so that it can be quoted and searched for.
+    page.line(words.answer(s), "bold")
+    page.say(words.replies(s))
+    page.say(words.coverage(s), "dim")
+    for caveat in words.caveats(s):
+        page.line(caveat, "yellow")
+    for sheet in sheets.everything(s):
+        page.sheet(sheet, _CONNECTION_ROWS if sheet.title == "Connections" else MAX_ROWS)
+    page.say(words.reserved_hint(s), "yellow")
+    page.findings(findings)
+    for sheet in more:
+        page.sheet(sheet)
+    return str(page)
+
+
+def visit(s: Snapshot, findings: list[Finding], is_terminal: bool) -> str:
+    page, fleet = Page(is_terminal), sheets.fleet(s)
+    answered = sum(row.ping_s is not None for row in s.workers.values())
+    page.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.", "bold")
+    for caveat in words.caveats(s)[bool(s.advice) :]:
+        page.line(caveat, "yellow")
+    page.sheet(fleet, len(fleet.rows))
+    for sheet in sheets.queues(s):
+        page.sheet(sheet)
+    page.say(words.reserved_hint(s), "yellow")
+    page.findings(findings)
+    return str(page)
