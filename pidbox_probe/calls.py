@@ -210,7 +210,7 @@ class Calls:
         selection, command = self.selection, call.command
         call.selected = (
             selection.has_time(call.t)
-            and selection.has_method(command and command.method)
+            and selection.has_method(command.method if command else None)
             and selection.namespace in (None, namespace)
         )
         self._open.append(call)

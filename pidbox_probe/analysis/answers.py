@@ -98,6 +98,5 @@ class Answers:
 
     def _forgive(self, call: Call) -> None:
         for answer in call.answers:
-            if old := self.silences.pop(answer.worker, None):
-                if old.missed > 1:
-                    self.silences[answer.worker] = replace(old, missed=old.missed - 1)
+            if (old := self.silences.pop(answer.worker, None)) and old.missed > 1:
+                self.silences[answer.worker] = replace(old, missed=old.missed - 1)

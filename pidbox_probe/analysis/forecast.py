@@ -11,7 +11,8 @@ ASSUMPTIONS = (
     "Every worker receives every command.",
     "Liveness probes and hello rounds grow with the fleet: each worker has its own.",
     "Every other caller keeps its rate.",
-    "A call with no destination draws a reply from each worker; an addressed one draws as many as now.",
+    "A call with no destination draws a reply from each worker; an addressed one draws as many as "
+    "now.",
     "Bodies keep their size. Replies that were not seen are not counted.",
 )
 

@@ -47,7 +47,7 @@ class Work(Record, frozen=True, omit_defaults=False):
 
 
 class Holding(NamedTuple):
-    """A worker at one moment. `waiting` counts its reserved tasks by the queues they may be from."""
+    """A worker at one moment. `waiting` counts its reserved tasks by their possible queues."""
 
     name: str
     t: float

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..bounded import OTHER, has_room
 from ..calls import Call, Listener, Reach
-from ..events import Reply
+from ..events import Command, Reply
 
 MAX_CHARTED_METHODS = 50
 
@@ -29,6 +29,24 @@ class Entry(NamedTuple):
     @property
     def ticket(self) -> str | None:
         return self.call.command.ticket if self.call.command else self.replies[0].ticket
+
+    @property
+    def command(self) -> Command:
+        """For an entry that is no remnant."""
+        assert self.call.command
+        return self.call.command
+
+    @property
+    def deliveries(self) -> int | None:
+        return None if self.reach.basis == "unknown" else self.reach.deliveries
+
+    @property
+    def discarded(self) -> int | None:
+        return None if self.reach.wanted is None else self.reach.deliveries - self.reach.wanted
+
+    @property
+    def replies_seen(self) -> int | None:
+        return len(self.call.answers) or (None if self.call.replies == "none" else 0)
 
     def lanes(self) -> list[Lane]:
         """Those that replied come first, then the others that were addressed."""

@@ -119,6 +119,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def transport(self) -> str:
+        if self.traffic and "amqp" not in self.traffic.by_protocol:
+            return "redis"
         return self.watch.transport if self.watch else ""
 
     @property

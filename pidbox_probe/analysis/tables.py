@@ -105,17 +105,13 @@ class Tables:
 
 
 def _call(entry: Entry) -> Row:
-    call, reach, _ = entry
-    command = call.command
-    assert command is not None
+    call, reach, command = entry.call, entry.reach, entry.command
     times = [round(max(answer.t - call.t, 0), 6) for answer in call.answers]
     return (
         *(command.namespace, describe(command.to), command.sender),
         json.dumps(command.arguments) if command.arguments else None,
         command.body_bytes,
-        None if reach.basis == "unknown" else reach.deliveries,
-        None if reach.wanted is None else reach.deliveries - reach.wanted,
-        None if call.replies == "none" and not times else len(times),
+        *(entry.deliveries, entry.discarded, entry.replies_seen),
         *(command.timeout_s, min(times, default=None), max(times, default=None)),
         *(reach.basis, call.replies),
     )

@@ -68,7 +68,8 @@ class Server:
         options = self.broker.options
         if not options.get("master_name"):
             raise ProbeError(
-                'Sentinel needs the name of its master: --transport-options \'{"master_name": "NAME"}\'.'
+                "Sentinel needs the name of its master. Add: "
+                """--transport-options '{"master_name": "NAME"}'"""
             )
         addresses = [(endpoint.host, endpoint.port) for endpoint in self.broker.endpoints]
         settings = _common(self._timeout_s / len(addresses)) | (
@@ -91,7 +92,8 @@ class Server:
         endpoint, text = self.endpoint, str(error)
         if isinstance(error, exceptions.AuthenticationError) or "AUTH" in text:
             return ProbeError(
-                f"{endpoint.address} refused the login. Check the user name and password in the URL."
+                f"{endpoint.address} refused the login. Check the user name and password in the "
+                "URL."
             )
         if "No master found" in text:
             return ProbeError(

@@ -182,7 +182,10 @@ class Doctor:
         if self._plan.ask_reserved:
             may_list_active = may_list_held = set(facts)
         elif isinstance(caller, RedisCaller) and facts.keys() - may_list_held:
-            text = "Some workers were not asked for reserved tasks, since not all that they hold and send is JSON."
+            text = (
+                "Some workers were not asked for reserved tasks, since not all that they hold and "
+                "send is JSON."
+            )
             self.take([Note(time.time(), "inquiry", "unasked", text)])
         self._ask(
             ("active", may_list_active, {"safe": True}),

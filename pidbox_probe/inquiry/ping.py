@@ -19,4 +19,4 @@ def ping(broker: Broker, worker: str, timeout_s: float) -> Pong:
         command = caller.send("ping", [worker], timeout_s=timeout_s, direct=True)
         caller.wait(lambda: worker in caller.answers(command) or caller.bounced, timeout_s)
         reply = caller.answers(command).get(worker)
-        return Pong(reply and reply.t - command.t, bool(caller.bounced))
+        return Pong(reply.t - command.t if reply else None, bool(caller.bounced))

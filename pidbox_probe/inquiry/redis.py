@@ -74,7 +74,7 @@ class RedisCaller(Caller):
         all_json, size, key = True, 0, self._server.prefix + self.unacked_key
         with redis.failing_as_lost():
             try:
-                held = {}
+                held: dict[bytes, str] = {}
                 for tag, entry in self._client.hscan_iter(key, count=100):
                     size += len(entry)
                     if len(held) >= MAX_HELD_TASKS or size > MAX_HELD_BYTES:

@@ -122,21 +122,19 @@ class Fleet:
                     start_new_session=True,
                 )
             # Not arguments, which anyone can read: the URL may hold a password.
-            orders = {"name": name, "folder": str(self._folder), "flags": flags}
-            orders["settings"] = self.venue.settings | settings  # type: ignore[assignment]
+            orders = {
+                "name": name,
+                "folder": str(self._folder),
+                "flags": flags,
+                "settings": self.venue.settings | settings,
+            }
             assert process.stdin
             process.stdin.write(json.dumps(orders).encode() + b"\n")
             process.stdin.flush()
         self.until(lambda: self._ready() >= set(workers), "the workers to start")
-        if self.venue.broker and self.venue.broker.transport == "redis":
-            self._await_subscribers()
 
     def _ready(self) -> set[str]:
         return {event.worker for event in self.seen if isinstance(event, Mailbox)}
-
-    def _await_subscribers(self) -> None:
-        """On Redis a worker says that it is ready just before it subscribes."""
-        time.sleep(1)
 
     def stop(self, *workers: str) -> None:
         for name in workers:
@@ -154,12 +152,8 @@ class Fleet:
     def release(self) -> None:
         (self._folder / "gate").touch()
 
-    def ready_in(self, queue: str) -> int:
+    def note_depth(self, queue: str) -> int:
         with self.app.connection() as connection:
             declared = kombu.Queue(queue)(connection.default_channel).queue_declare()
+        self.seen.append(QueueDepth(time.time(), SOURCE, queue, declared.message_count))
         return int(declared.message_count)
-
-    def note_depth(self, queue: str) -> int:
-        ready = self.ready_in(queue)
-        self.seen.append(QueueDepth(time.time(), SOURCE, queue, ready))
-        return ready

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..events import Command, Delivery, Event, Reply
 from ..inquiry.ping import ping
@@ -80,7 +80,7 @@ def replies(stage: Stage) -> None:
         f"{names.reply_exchange(command.namespace)} to the caller's own queue. The ticket says "
         f"which call it answers: {matching} replies carried this one."
     )
-    fleet.hold(2, fleet.venue.queue("tasks"))
+    fleet.hold(1, fleet.venue.queue("tasks"))
     fleet.until(lambda: fleet.is_busy(ALPHA) or fleet.is_busy(BETA), "a task to start")
     busy = ALPHA if fleet.is_busy(ALPHA) else BETA
     stage.ask(
@@ -160,28 +160,27 @@ def prefetch(stage: Stage) -> None:
     )
 
 
-def _take_tasks(
-    stage: Stage, worker: str, which: str, settings: dict[str, object]
-) -> tuple[int, ...]:
+def _take_tasks(stage: Stage, worker: str, which: str, settings: dict[str, Any]) -> tuple[int, ...]:
     fleet, queue = stage.fleet, stage.fleet.venue.queue(which)
     fleet.hold(TASKS, queue)
     # On the embedded broker, only a thread pool answers while all its slots are busy.
-    fleet.start(worker, pool="threads", task_default_queue=queue, **settings)  # type: ignore[arg-type]
+    fleet.start(worker, pool="threads", task_default_queue=queue, **settings)
     fleet.until(lambda: fleet.is_busy(worker), "a task to start")
-    ready = fleet.note_depth(queue)
     inspect = fleet.app.control.inspect(destination=[worker], timeout=TIMEOUT_S)
-    for question in (
-        inspect.active,
-        inspect.reserved,
-        inspect.scheduled,
-        inspect.stats,
-        inspect.active_queues,
-    ):
-        question()
-    stage.observe(5, 5, 5, shown=False)
-    work = stage.tally.snapshot().workers[worker].work
+    readings: list[tuple[int, ...]] = []
+
+    def has_settled() -> bool:
+        held = [len((ask() or {}).get(worker, ())) for ask in (inspect.active, inspect.reserved)]
+        readings.append((*held, fleet.note_depth(queue)))
+        return readings[-3:] == readings[-1:] * 3 and sum(readings[-1]) == TASKS
+
+    fleet.until(has_settled, "the worker to take its tasks")
+    for ask in (inspect.scheduled, inspect.stats, inspect.active_queues):
+        ask()
+    asked = 2 * len(readings) + 3
+    stage.observe(asked, asked, asked, shown=False)
     fleet.stop(worker)
-    return work.active or 0, work.reserved or 0, ready
+    return readings[-1]
 
 
 SCENES: dict[str, Callable[[Stage], None]] = {

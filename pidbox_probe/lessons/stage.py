@@ -57,8 +57,8 @@ class Stage:
         seen, wanted = self.fleet.seen, {Command: commands, Delivery: deliveries, Reply: replies}
 
         def is_in() -> bool:
-            kinds = [type(event) for event in seen[self._taken :]]
-            return all(kinds.count(kind) >= number for kind, number in wanted.items())
+            new = seen[self._taken :]
+            return all(sum(isinstance(e, kind) for e in new) >= n for kind, n in wanted.items())
 
         self.fleet.until(is_in, "the workers")
         events = sorted(seen[self._taken :], key=lambda event: event.t)

@@ -48,8 +48,9 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
         note(messages.reply(time.time(), SOURCE, namespace, message))
         reply(node, data, **route)
 
-    def on_ready(**_: Any) -> None:
-        note(Mailbox(time.time(), SOURCE, name, exists=True))
+    def on_ready(sender: Any, **_: Any) -> None:
+        # On Redis a worker subscribes only in its event loop, which also runs this timer.
+        sender.timer.call_after(0.2, lambda: note(Mailbox(time.time(), SOURCE, name, exists=True)))
 
     pidbox.Node.handle_message, pidbox.Node.reply = on_receive, on_reply
     signals.worker_ready.connect(on_ready, weak=False)

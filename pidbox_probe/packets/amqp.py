@@ -94,7 +94,7 @@ class AmqpConnection:
             peers.publishes += 1
             if b".pidbox" not in payload and b"worker." not in payload:
                 return None
-        method = kind()
+        method: Any = kind()
         try:
             method.decode(payload, 4)
         except _MALFORMED:
@@ -205,7 +205,7 @@ class AmqpConnection:
         target = method.exchange or key
         if not isinstance(target, str) or not target.endswith(names.SUFFIX):
             return None
-        target, queue = _text(target), consumer and consumer.queue
+        target, queue = _text(target), consumer.queue if consumer else None
         if method.exchange:
             namespace, is_reply = names.parse_exchange(target) or ("", False)
         else:

@@ -136,7 +136,10 @@ def decode(
                 streams.feed(t, segment)
             elif link_type not in link.LINK_TYPES and link_type not in unknown_links:
                 unknown_links.add(link_type)
-                text = f"Packets of link type {link_type} were skipped. Capture on an Ethernet interface, or with -i any."
+                text = (
+                    f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
+                    "interface, or with -i any."
+                )
                 events.append(Note(t, "capture", "link", text))
         elif packet is None:
             idle_s += PAUSE_S

@@ -102,7 +102,7 @@ class Frames:
             kind, channel, length = _header(data, at)
             end = at + 7 + length
             content = contents.get(channel) if contents else None
-            if kind == BODY or kind == HEADER:
+            if HEADER <= kind <= BODY:
                 is_kept = content is not None and (kind == HEADER or content.size <= MAX_BODY_BYTES)
                 is_sane = length <= (MAX_FRAME_BYTES if kind == BODY else MAX_METHOD_BYTES)
                 is_sane = is_sane and not (content and kind == BODY and length > content.left)

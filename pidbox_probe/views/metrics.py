@@ -51,7 +51,8 @@ class Metrics(Collector):
             return int(start_http_server(port, host, registry)[0].server_port)
         except OSError as error:
             raise ProbeError(
-                f"cannot serve metrics on {host}:{port}: {error.strerror}. Choose another --metrics."
+                f"cannot serve metrics on {host}:{port}: {error.strerror}. Choose another "
+                "--metrics."
             ) from None
 
     def collect(self) -> list[Metric]:

@@ -54,7 +54,9 @@ def load(s: Snapshot) -> Sheet:
     for name, rate in totals.per_second.items() if totals.bytes else ():
         show = _bytes if name == "bytes" else number
         rows.append((name, show(getattr(totals, name)), show(rate.mean), show(rate.peak)))
-    note = f"Amplification: {number(totals.amplification)} deliveries for each one that was wanted."
+    note = (
+        f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
+    )
     notes = (note,) if totals.amplification else ()
     return Sheet("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
 
@@ -123,7 +125,9 @@ def queues(s: Snapshot) -> list[Sheet]:
     works = {
         name: row.work
         for name, row in sorted(s.workers.items(), key=lambda item: -(item[1].work.reserved or 0))
-        if row.work.concurrency or row.work.reserved is not None or row.work.active_tasks
+        if row.work.reserved is not None
+        or row.work.active_tasks
+        or (row.work.concurrency and row.work.active is not None)
     }
     depths: list[tuple[str, ...]] = [
         (name, number(q.ready), number(q.unacked), number(q.consumers))
@@ -160,7 +164,7 @@ def consumers(s: Snapshot) -> Sheet:
             number(c.redeliveries),
         )
         for c in sorted((window.row for window in s.windows), key=lambda c: -c.deliveries)
-        if c.deliveries and not c.no_ack
+        if c.deliveries and not c.no_ack and (c.queue or c.acks)
     ]
     columns = ("Consumer", "Queue", "Prefetch", "Peak", "Acks", "P50", "P95", "P99", "Redelivered")
     note = "Peak is the most unacked at once. The percentiles are deliver-to-ack."

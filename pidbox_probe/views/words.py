@@ -29,7 +29,8 @@ def answer(s: Snapshot) -> str:
     else:
         each = "each of them" if s.filtered > 1 else "it"
         who = counted(most, "worker") if fewest == most else f"Between {fewest} and {most} workers"
-        who = f"All {who}" if fewest == s.fleet_size > 1 else who
+        if fewest == s.fleet_size > 1:
+            who = "Both workers" if fewest == 2 else f"All {who}"
         fate = (
             f". How many of {_deliveries(totals.deliveries)} were discarded is not known"
             if totals.discarded is None

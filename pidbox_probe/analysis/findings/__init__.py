@@ -1,4 +1,4 @@
-"""From counts to causes. Each rule is a pure function of a snapshot; docs/findings.md lists them."""
+"""From counts to causes. Each rule is a pure function of a snapshot (docs/findings.md)."""
 
 from collections.abc import Iterable
 

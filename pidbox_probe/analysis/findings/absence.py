@@ -35,7 +35,8 @@ def no_workers(s: Snapshot) -> Iterator[Finding]:
     consumed = sorted(name for name, queue in s.queues.items() if queue.consumers)
     if consumed and not clues:
         clues.append(
-            f"Yet queue {some(consumed)} has consumers, in another namespace or with remote control off."
+            f"Yet queue {some(consumed)} has consumers, in another namespace or with remote "
+            "control off."
         )
     asked = f"{counted(s.unheard_calls, 'call')} reached nobody." if s.unheard_calls else ""
     yield Finding(
@@ -111,7 +112,8 @@ def silent_workers(s: Snapshot) -> Iterator[Finding]:
             "serializer-mismatch",
             "error",
             some(workers),
-            f"{counted(missed, 'command')} in {refused} got no answer, while commands in {taken} did.",
+            f"{counted(missed, 'command')} in {refused} got no answer, while commands in {taken} "
+            "did.",
             {"workers": workers, "unanswered": missed, "refused": refused, "accepted": taken},
             remedy(
                 "Send with the serializer that the workers accept. In the caller:",
@@ -268,7 +270,8 @@ def unaccepted_replies(s: Snapshot) -> Iterator[Finding]:
             "serializer-mismatch",
             severity,
             some(workers),
-            f"Commands in {asked} got {counted(sum(workers.values()), 'reply', 'replies')} in {answered}. {outcome}",
+            f"Commands in {asked} got {counted(sum(workers.values()), 'reply', 'replies')} in "
+            f"{answered}. {outcome}",
             {
                 "workers": sorted(workers),
                 "replies": sum(workers.values()),

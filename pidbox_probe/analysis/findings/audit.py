@@ -42,7 +42,8 @@ def state_changes(s: Snapshot) -> Iterator[Finding]:
             "state-change",
             "info",
             method,
-            f"{counted(count, 'command')}; the last at {timestamp(last.t)}, to {clip(last.to, 80)}{sender}.",
+            f"{counted(count, 'command')}; the last at {timestamp(last.t)}, to "
+            f"{clip(last.to, 80)}{sender}.",
             {"method": method, "commands": count, "trail": msgspec.to_builtins(trail)},
             remedy(
                 "Check that it was meant. To list each one from a recording:",

@@ -135,7 +135,8 @@ def mingle_storm(s: Snapshot) -> Iterator[Finding]:
         )
     if restarts >= RESTARTS_PER_MINUTE:
         causes.append(
-            f"{node} said hello {restarts:,} times in one minute: it keeps restarting or reconnecting."
+            f"{node} said hello {restarts:,} times in one minute: it keeps restarting or "
+            "reconnecting."
         )
     if mingle.heaviest_bytes >= HEAVY_BYTES:
         ids = f", with {mingle.revoked_ids:,} revoked ids in one" if mingle.revoked_ids else ""
@@ -221,7 +222,8 @@ def leaked_reply_queues(s: Snapshot) -> Iterator[Finding]:
         "warning",
         "reply queues",
         f"{counted(leaked.count, 'reply queue')} that no client reads, with "
-        f"{counted(leaked.messages, 'message')}. A client that is killed while it waits leaves one.",
+        f"{counted(leaked.messages, 'message')}. A client that is killed while it waits leaves "
+        "one.",
         {"queues": leaked.count, "messages": leaked.messages, "names": leaked.names},
         remedy(
             f"Give liveness probes longer than their inspect timeout. To remove {first}:", *commands

@@ -21,9 +21,12 @@ def hoarding(s: Snapshot) -> Iterator[Finding]:
         work, free = one.work, sum(one.idle.values())
         could_start = min(one.held, free)
         summary = (
-            f"It runs {work.active} and holds {counted(one.held, 'task')} of queue {some(one.queues)} "
-            f"that it cannot start, while there {'is' if free == 1 else 'are'} {counted(free, 'free slot')} on {some(one.idle)}. "
-            f"{could_start:,} could start now. More workers will not help: the tasks have left the queue."
+            f"It runs {work.active} and holds {counted(one.held, 'task')} of queue "
+            f"{some(one.queues)} "
+            f"that it cannot start, while there {'is' if free == 1 else 'are'} "
+            f"{counted(free, 'free slot')} on {some(one.idle)}. "
+            f"{could_start:,} could start now. More workers will not help: the tasks have left the "
+            "queue."
         )
         is_passing = s.looks > 1 and not one.lasting
         if s.looks > 1:
@@ -66,7 +69,8 @@ def _hoarding_remedy(s: Snapshot, one: Imbalance) -> str:
     lead = "Or let" if parts else "Let"
     parts.append(
         remedy(
-            f"{lead} it hold one task a slot. With late acks a task may run twice, so tasks must be idempotent:",
+            f"{lead} it hold one task a slot. With late acks a task may run twice, so tasks must "
+            "be idempotent:",
             "worker_prefetch_multiplier = 1",
             "task_acks_late = True",
         )
@@ -108,7 +112,8 @@ def slow_consumers(s: Snapshot) -> Iterator[Finding]:
                 "slow-consumer",
                 "info",
                 queue,
-                f"The window of {row.worker or row.client} was full for the last {duration(window.stuck_s)}, with no ack.",
+                f"The window of {row.worker or row.client} was full for the last "
+                f"{duration(window.stuck_s)}, with no ack.",
                 {
                     "unacked": row.unacked,
                     "prefetch_count": row.prefetch_count,
@@ -144,7 +149,8 @@ def _slow(s: Snapshot, queue: str, windows: list[Window]) -> Finding:
         "warning",
         queue,
         f"{counted(len(rows), 'consumer')} kept a full window of {rows[0].prefetch_count} "
-        f"({unacked or 0:,} unacked at the peak) and acked {rate:,.1f} a second{fall}. Deliver-to-ack: "
+        f"({unacked or 0:,} unacked at the peak) and acked {rate:,.1f} a second{fall}. "
+        "Deliver-to-ack: "
         f"P50 {duration(p50)}, P95 {duration(p95)}, P99 {duration(p99)}. While slow, a message "
         f"spent about {share:.0%} of {duration(held_s)} waiting behind the prefetch, "
         f"with {at_once} handled at a time.",

@@ -1,0 +1,45 @@
+"""The report as one page that opens offline."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import jinja2
+
+from .. import __version__
+from ..analysis.findings import Finding
+from ..analysis.ledger import Sample
+from ..analysis.snapshot import Snapshot
+from ..protocol.text import clip
+from . import charts, sheets, words
+from .sheets import Sheet
+
+MAX_ROWS = 500
+
+
+def render(s: Snapshot, findings: list[Finding], sample: Sample, more: Sequence[Sheet] = ()) -> str:
+    assets = files(__package__) / "assets"
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["clip"] = clip
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    data = {
+        "fanout": charts.fanout(s),
+        "load": charts.load(s, sample),
+        "matrix": charts.matrix(s),
+        "latency": charts.latency(s),
+        "tasks": charts.tasks(s),
+        "calls": charts.calls(s, sample),
+    }
+    return environment.from_string((assets / "report.html").read_text("utf-8")).render(
+        answer=words.answer(s),
+        lead=[words.replies(s), words.coverage(s)],
+        caveats=[*words.caveats(s), words.reserved_hint(s)],
+        findings=findings,
+        basis=s.deliveries_basis,
+        data=data,
+        sheets=[sheet for sheet in (*more, *sheets.everything(s)) if sheet.rows],
+        max_rows=MAX_ROWS,
+        version=__version__,
+        style=(assets / "report.css").read_text("utf-8"),
+        script=(assets / "report.js").read_text("utf-8"),
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+    )
