@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import parse_qsl
 
 from kombu.utils.url import parse_url
 
@@ -89,9 +90,14 @@ def _tls(given: Any) -> dict[str, Any]:
 
 def _endpoint(url: str, defaults: dict[str, Any]) -> Endpoint:
     scheme = _scheme(url)
+    socket_db = None
+    if scheme == "redis+socket":
+        # Here the path is the socket, and kombu takes the db from the query.
+        url, _, query = url.partition("?")
+        socket_db = dict(parse_qsl(query)).get("virtual_host")
     try:
         parts = parse_url(url)
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, TypeError):
         # The error's own text may quote part of the password.
         raise ProbeError(f"the broker URL has a bad port or option. {_QUOTE}") from None
     if (
@@ -110,8 +116,7 @@ def _endpoint(url: str, defaults: dict[str, Any]) -> Endpoint:
     else:
         port = 26379 if scheme == "sentinel" else 6379
         if scheme == "redis+socket":
-            located = parse_url(url.partition("?")[0])["virtual_host"] or ""
-            host, path = "/" + located.lstrip("/"), path if path != located else None
+            host, path = "/" + (path or "").lstrip("/"), socket_db
         path = str(path or "").strip("/") or "0"
         if not path.isdecimal():
             raise ProbeError("a Redis URL ends in the number of a db, as in redis://host:6379/0.")

@@ -39,13 +39,14 @@ def spawn(command, log, **options):
 
 
 class RabbitMQ:
-    def __init__(self, major, folder, certificates=None):
+    def __init__(self, major, folder, certificates=None, settings=()):
         self.bin, self.folder = RABBITMQ[major], folder
         if not (self.bin / "rabbitmq-server").exists():
             missing(f"RabbitMQ {major}")
         self.port, self.tls_port, self.http_port, epmd_port = (free_port() for _ in range(4))
         self.management = f"http://127.0.0.1:{self.http_port}"
         settings = [
+            *settings,
             f"listeners.tcp.1 = 127.0.0.1:{self.port}",
             "management.tcp.ip = 127.0.0.1",
             f"management.tcp.port = {self.http_port}",

@@ -67,24 +67,8 @@ class Fleet:
             self.started.append(new[-1])
         for worker in new:
             until(worker.is_ready, f"{worker.name} to start")
-        # On Redis a worker reports ready just before it subscribes.
-        if "amqp" not in self.settings["broker_url"]:
-            with self.client(**settings) as app:
-
-                def all_hear():
-                    app.control.broadcast("ping")
-                    return all(worker.counts()["received"] for worker in new)
-
-                if settings.get("worker_enable_remote_control", True):
-                    until(all_hear, "the workers to subscribe")
-                    app.control.ping([worker.name for worker in new], timeout=10)
-                    until(lambda: all(self._settled(worker) for worker in new))
         self.forget()
         return self
-
-    @staticmethod
-    def _settled(worker):
-        return worker.truth.read_text().endswith("replies\nhandled\nreceived\n")
 
     def forget(self):
         """Counts the truth from now on."""

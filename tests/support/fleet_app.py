@@ -36,7 +36,12 @@ def count(method, word):
 count("handle_message", "received")
 count("dispatch", "handled")
 count("reply", "replies")
-signals.worker_ready.connect(lambda **_: note("ready"), weak=False)
+
+
+@signals.worker_ready.connect
+def ready(sender, **_):
+    # On Redis a worker subscribes in its event loop, so wait for a whole turn of that.
+    sender.timer.call_after(0.05, sender.timer.call_after, (0.05, note, ("ready",)))
 
 
 @app.task(name="nap")

@@ -1,0 +1,157 @@
+"""Findings from listening to real fleets, each with a near miss."""
+
+import signal
+import sys
+import threading
+import time
+import uuid
+
+import pytest
+
+from ..support import raw
+from ..support.brokers import kill_group, spawn
+from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
+from ..support.probe import alarms, found
+from ..support.waiting import free_port, until
+
+
+@pytest.fixture
+def traced(vhost):
+    vhost.trace()
+    return vhost
+
+
+def severities(report, id):
+    return {finding["subject"]: finding["severity"] for finding in found(report, id)}
+
+
+def poll(fleet, period_s, rounds, *calls):
+    """Makes each call once a period, evenly spread, each from a thread and so with a new reply key."""
+    start, threads = time.monotonic(), []
+    with fleet.client() as app:
+        for index in range(rounds * len(calls)):
+            time.sleep(max(start + index * period_s / len(calls) - time.monotonic(), 0))
+            method, destination = calls[index % len(calls)]
+            options = {"destination": destination, "reply": True, "timeout": 20}
+            options["limit"] = len(destination or fleet.workers)
+            threads.append(threading.Thread(target=app.control.broadcast, args=[method], kwargs=options))
+            threads[-1].start()
+        for thread in threads:
+            thread.join()
+
+
+def test_filtered_fanout_is_a_warning_only_when_the_waste_is_large(traced, new_fleet, probe):
+    fleet = new_fleet(traced.url).start()
+    broadcast = probe.listen(traced.url, "--count", 1)
+    few = probe.listen(traced.url, "--count", 2)
+    fleet.call("ping")
+    fleet.call("ping", ALPHA)
+    assert severities(broadcast.end(None).report(), "filtered-fanout") == {}
+    assert severities(few.end(None).report(), "filtered-fanout") == {"celery.pidbox": "info"}
+    flood = probe.listen(traced.url, "--quiet")
+    with raw.publisher(traced) as publish:
+        for _ in range(10_000):
+            publish(raw.body("ping", "celery@none"))
+    # The rate is over the whole watch, so the busiest second is cut out of it.
+    start = flood.report()["start"]
+    ends = ((start + second, start + second + 1) for second in range(4))
+    reports = (probe.json("report", flood.recording, "--since", a, "--until", b) for a, b in ends)
+    assert {"celery.pidbox": "warning"} in (severities(report, "filtered-fanout") for report in reports)
+
+
+def test_pollers_are_named(traced, new_fleet, probe):
+    fleet = new_fleet(traced.url).start()
+    tap = probe.listen(traced.url)
+    poll(fleet, 1, 6, ("ping", None), ("ping", [ALPHA]), ("stats", None), ("active_queues", None))
+    for pause_s in (0, 0.9, 0, 0.3, 0):
+        time.sleep(pause_s)
+        fleet.call("registered")
+    report = tap.report()
+    assert severities(report, "periodic-poller") == {
+        "an unaddressed liveness probe": "warning",
+        "a liveness probe": "info",
+        "an exporter": "info",
+    }
+    for finding in found(report, "periodic-poller"):
+        assert finding["evidence"]["period_s"] == pytest.approx(1, rel=0.1)
+
+
+def test_a_healthy_fleet_with_flower_gives_nothing_above_info(traced, new_fleet, request, probe):
+    fleet = new_fleet(traced.url).start(pool="prefork", mingle=True)
+    tap = probe.listen(traced.url)
+    command = [sys.executable, "-m", "celery", "-A", "fleet_app", "flower", "--address=127.0.0.1"]
+    flower = spawn([*command, f"--port={free_port()}"], fleet.folder / "flower.log", env=fleet.env())
+    request.addfinalizer(lambda: kill_group(flower))
+    report = tap.wait_for("enable_events", times=3, where="out").report()
+    assert (alarms(report), severities(report, "periodic-poller")) == ([], {"Flower": "info"})
+    assert alarms(probe.doctor(traced.url)) == []
+
+
+def test_a_missing_reply_is_silence_only_where_it_could_be_seen(traced, new_fleet, probe):
+    fleet = new_fleet(traced.url).start(ALPHA, BETA)
+    sighted = probe.listen(traced.url)
+    blind = probe.listen(traced.user(read=r"^pidbox-probe\.|celery"))
+    fleet.call("ping")
+    unproven = probe.listen(traced.url)
+    fleet.workers[BETA].process.send_signal(signal.SIGSTOP)
+    assert len(fleet.call("ping", timeout=1)) == 1
+    assert alarms(sighted.report()) == [("silent-worker", BETA)]
+    assert alarms(blind.report()) == []
+    # No reply of its own was traced, so its node might not be tracing.
+    assert alarms(unproven.report()) == []
+
+
+def test_mingle_large_replies_and_the_audit_trail(traced, new_fleet, probe):
+    fleet = new_fleet(traced.url).start(ALPHA)
+    light = probe.listen(traced.url)
+    fleet.start(BETA, mingle=True).call("revoked", ALPHA)
+    assert [f["id"] for f in light.report()["findings"]] == ["filtered-fanout"]
+
+    heavy = probe.listen(traced.url)
+    fleet.cast("revoke", task_id=[str(uuid.uuid4()) for _ in range(30_000)])
+    fleet.cast("rate_limit", BETA, task_name="nap", rate_limit="1/m")
+    fleet.call("revoked", ALPHA)
+    fleet.start(GAMMA, mingle=True)
+    report = heavy.report()
+    assert alarms(report) == [("large-reply", "revoked"), ("mingle-storm", "hello")]
+    assert found(report, "large-reply")[0]["evidence"]["items"] == 30_000
+    changes = {f["subject"]: f["evidence"]["trail"] for f in found(report, "state-change")}
+    assert list(changes) == ["revoke", "rate_limit"]
+    assert changes["rate_limit"][0].items() >= {"to": BETA, "sender": "guest@127.0.0.1"}.items()
+
+
+def test_a_worker_that_keeps_restarting(traced, new_fleet, probe):
+    fleet, tap = new_fleet(traced.url), probe.listen(traced.url)
+    fleet.start(ALPHA)
+    tap.wait_for("seeing")
+    for _ in range(5):
+        fleet.start(BETA, mingle=True).workers[BETA].kill()
+        until(lambda: f"{BETA}.celery.pidbox" not in traced.names("queues"))
+    assert alarms(tap.report()) == [("mingle-storm", "hello")]
+
+
+def test_a_secret_is_located_and_never_shown(traced, new_fleet, probe):
+    fleet = new_fleet(traced.url).start(ALPHA)
+    fleet.start(BETA, broker_transport_options={"vault_token": "PLANTED"})
+    clean, both = probe.listen(traced.url, "--count", 2), probe.listen(traced.url)
+    for method, worker in (("stats", ALPHA), ("conf", ALPHA), ("stats", BETA)):
+        fleet.call(method, worker)
+    assert alarms(clean.end(None).report()) == []
+    [finding] = found(both.report(), "secret-on-the-wire")
+    assert finding["evidence"]["paths"] == ["broker.transport_options.vault_token"]
+    assert "PLANTED" not in both.out
+
+
+@pytest.mark.full
+def test_a_forecast_from_three_workers_holds_at_twelve(traced, new_fleet, probe):
+    fleet, reports = new_fleet(traced.url), []
+    for names in (NAMES, [f"celery@pod{n}" for n in range(9)]):
+        fleet.start(*names)
+        tap = probe.listen(traced.url, "--duration", 20)
+        poll(fleet, 2, 11, ("stats", None), *(("ping", [name]) for name in fleet.workers))
+        reports.append(probe.json("report", tap.end(None).recording, "--forecast", 12))
+    forecast, measured = reports[0]["forecast"], reports[1]["totals"]["per_second"]
+    print(forecast, measured)
+    assert forecast["growing"]["callers"] == ["a liveness probe"]
+    assert forecast["deliveries_per_s"] == pytest.approx(measured["deliveries"]["mean"], rel=0.1)
+    assert forecast["bytes_per_s"] == pytest.approx(measured["bytes"]["mean"], rel=0.1)

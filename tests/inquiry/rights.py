@@ -1,0 +1,28 @@
+"""Users with exactly the rights that docs/brokers.md lists for each command."""
+
+OWN = r"^pidbox-probe\."
+REPLIES = r"^reply\.celery\.pidbox$"
+COMMANDS = r"^celery\.pidbox$"
+RABBITMQ = {
+    "ping": (f"{OWN}|{REPLIES}", rf"{OWN}|^amq\.default$", f"{OWN}|{REPLIES}"),
+    "prove": (f"{OWN}|{REPLIES}", f"{OWN}|{COMMANDS}", f"{OWN}|{REPLIES}|{COMMANDS}"),
+    "doctor": (
+        f"{OWN}|{REPLIES}",
+        rf"{OWN}|{COMMANDS}|^amq\.default$",
+        f"{OWN}|{REPLIES}|{COMMANDS}|^celeryev$",
+    ),
+}
+_PING = (
+    "resetchannels &/0.celery.pidbox ~pidbox-probe.* ~_kombu.binding.reply.celery.pidbox "
+    "+ping +publish +sadd +srem +brpop +del"
+)
+REDIS = {
+    "ping": _PING,
+    "prove": f"{_PING} +subscribe",
+    "doctor": f"{_PING} +subscribe &/0.celeryev/* %R~* +smembers +sscan +hscan +llen +scan +select +pubsub",
+}
+
+
+def least(broker, command):
+    is_redis = broker.url.startswith("redis")
+    return broker.user(REDIS[command]) if is_redis else broker.user(*RABBITMQ[command])

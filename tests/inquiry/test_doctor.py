@@ -1,0 +1,163 @@
+"""Each cause of "No nodes replied", on real workers, and a near miss for each."""
+
+import datetime
+import json
+import signal
+import subprocess
+import sys
+
+import celery
+import pytest
+
+from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
+from ..support.marks import celery_versions
+from ..support.probe import alarms, found
+from ..support.waiting import until
+from .rights import least
+
+
+def test_a_healthy_fleet(broker, new_fleet, probe):
+    new_fleet(broker.url).start(pool="prefork", concurrency=2)
+    report = probe.doctor(least(broker, "doctor"), "-d", ALPHA, "-o", "visit.jsonl", "--fail-on", "info")
+
+    assert list(report["workers"]) == list(NAMES)
+    expected = {"version": celery.__version__, "pool": "prefork", "concurrency": 2, "queues": ["celery"]}
+    for row in report["workers"].values():
+        assert row.items() >= (expected | {"active": 0, "prefetch_count": 8, "acks_late": False}).items()
+        assert row["ping_s"] is not None
+    assert (report["findings"], report["queues"]["celery"]["ready"]) == ([], 0)
+    again = probe.json("report", "visit.jsonl")
+    assert (again["workers"], again["findings"]) == (report["workers"], [])
+    assert "conf" not in again["methods"]
+
+
+def test_an_unknown_destination_gets_the_nearest_names(broker, new_fleet, probe):
+    new_fleet(broker.url).start(ALPHA, GAMMA)
+    report = probe.doctor(broker.url, "-d", "celery@alpah", "--fail-on", "warning", status=1)
+    assert alarms(report) == [("unknown-destination", "celery@alpah")]
+    assert found(report, "unknown-destination")[0]["evidence"]["nearest"][0] == ALPHA
+
+
+def test_a_frozen_worker_is_silent(broker, new_fleet, probe):
+    new_fleet(broker.url).start(ALPHA, BETA).workers[BETA].process.send_signal(signal.SIGSTOP)
+    done = probe("doctor", "-b", broker.url, "-d", BETA, "-o", "visit.jsonl")
+    assert "1 of 2 known workers answered" in done.stdout
+    assert alarms(probe.json("report", "visit.jsonl")) == [("silent-worker", BETA)]
+
+
+def test_a_killed_worker_on_redis_is_stale_and_not_silent(redis, new_fleet, probe):
+    new_fleet(redis.url).start(ALPHA, BETA).workers[BETA].kill()
+    report = probe.doctor(redis.url)
+    [finding] = report["findings"]
+    assert (finding["id"], finding["severity"], finding["subject"]) == ("stale-mailbox", "info", BETA)
+    subprocess.run(["bash", "-c", finding["remedy"].splitlines()[-1]], check=True)
+    assert probe.doctor(redis.url)["findings"] == []
+
+
+def test_a_busy_solo_pool_answers_late(broker, new_fleet, probe):
+    fleet = new_fleet(broker.url).start(ALPHA, flags=["-Q", "slow"]).start(BETA)
+    fleet.hold(1, queue="slow")
+    fleet.wait_for(ALPHA, "started", 1)
+    visit = probe.start("doctor", "-b", broker.url, "-d", ALPHA, "-o", ...)
+    # It asks the others for their stats only when the ping has run out.
+    visit.wait_for('"method":"stats"', where="recording")
+    fleet.gate.touch()
+    assert alarms(visit.end(None).report()) == [("late-reply", ALPHA)]
+
+
+def test_nobody_is_there(broker, probe):
+    assert alarms(probe.doctor(broker.url)) == [("no-workers", "celery")]
+
+
+def test_remote_control_is_off(broker, new_fleet, probe):
+    new_fleet(broker.url, worker_enable_remote_control=False).start(ALPHA)
+    [finding] = probe.doctor(broker.url)["findings"]
+    assert finding["id"] == "no-workers" and "remote control is off" in finding["summary"]
+
+
+def test_another_namespace_is_named_through_the_management_api(vhost, new_fleet, probe):
+    new_fleet(vhost.url, control_exchange="ops").start(ALPHA)
+    [finding] = probe.doctor(vhost.url, "--management-url", vhost.server.management)["findings"]
+    assert finding["id"] == "no-workers" and "--namespace ops" in finding["summary"]
+
+
+def test_two_processes_under_one_name_on_redis(redis, new_fleet, probe):
+    new_fleet(redis.url).start(ALPHA, BETA).start(BETA)
+    assert alarms(probe.doctor(redis.url)) == [("duplicate-node-name", BETA)]
+
+
+@pytest.mark.full
+def test_two_processes_under_one_name_on_rabbitmq(vhost, new_fleet, probe):
+    new_fleet(vhost.url, "5.3").start(ALPHA, BETA).start(BETA)
+    assert alarms(probe.doctor(vhost.url)) == [("duplicate-node-name", BETA)]
+
+
+def test_a_restarted_worker_is_no_twin(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA)
+    tap = probe.listen(redis.url, "--monitor")
+    fleet.call("stats")
+    fleet.workers[ALPHA].kill()
+    fleet.start(ALPHA).call("stats")
+    assert found(tap.report(), "duplicate-node-name") == []
+
+
+def test_a_worker_that_refuses_our_serializer(broker, new_fleet, probe):
+    fleet = new_fleet(broker.url).start(ALPHA)
+    fleet.start(BETA, task_serializer="msgpack", accept_content=["msgpack"])
+    report = probe.doctor(broker.url)
+    assert alarms(report) == [("serializer-mismatch", BETA)]
+    assert report["workers"][BETA]["concurrency"] == 1
+
+
+def test_a_reply_that_the_app_would_refuse(vhost, new_fleet, probe):
+    fleet = new_fleet(vhost.url).start(ALPHA, task_serializer="pickle", accept_content=["json", "pickle"])
+    assert alarms(probe.json("doctor", "-A", "fleet_app", env=fleet.env())) == [("serializer-mismatch", ALPHA)]
+    tolerant = fleet.env(accept_content=["json", "pickle"])
+    assert alarms(probe.json("doctor", "-A", "fleet_app", env=tolerant)) == []
+
+
+def test_a_killed_clients_reply_list_is_named_and_left_alone(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA)
+    worker = fleet.workers[ALPHA].process
+    worker.send_signal(signal.SIGSTOP)
+    published = redis.client.info("commandstats")["cmdstat_publish"]["calls"]
+    command = [sys.executable, "-m", "celery", "-A", "fleet_app", "inspect", "ping", "-t", "60"]
+    with subprocess.Popen(command, env=fleet.env()) as client:
+        until(lambda: redis.client.info("commandstats")["cmdstat_publish"]["calls"] > published)
+        client.kill()
+    worker.send_signal(signal.SIGCONT)
+    leaked = until(lambda: redis.client.keys("[0-9a-f]*.reply.celery.pidbox"))
+
+    [finding] = probe.doctor(redis.url)["findings"]
+    assert finding["id"] == "leaked-reply-queues" and redis.client.exists(*leaked)
+    subprocess.run(["bash", "-ec", finding["remedy"].partition("\n")[2]], check=True)
+    assert not redis.client.exists(*leaked)
+    assert probe.doctor(redis.url)["findings"] == []
+
+
+@celery_versions
+@pytest.mark.parametrize("replies_in", ["json", "msgpack"])
+def test_it_does_not_stop_a_worker_that_holds_an_awkward_task(broker, version, replies_in, new_fleet, probe):
+    settings = {"accept_content": ["json", "pickle", "msgpack"], "task_serializer": replies_in}
+    fleet = new_fleet(broker.url, version, **settings).start(ALPHA, pool="prefork")
+    if replies_in == "json":
+        fleet.hold(3, {1, 2}, range(3), serializer="pickle")
+    else:
+        fleet.hold(3, datetime.datetime(2026, 1, 1), serializer="json")
+    fleet.wait_for(ALPHA, "taken", 3)
+    fleet.wait_for(ALPHA, "started", 1)
+    report = probe.doctor(broker.url)
+
+    assert (report["workers"][ALPHA]["active"], report["workers"][ALPHA]["reserved"]) == (1, None)
+    assert not {"reserved", "scheduled", "query_task", "conf"} & report["methods"].keys()
+    assert ("active" in report["methods"]) == (version != "4.4")
+    assert "Control command error" not in fleet.workers[ALPHA].log.read_text()
+    assert "pong" in probe("ping", ALPHA, "-b", broker.url).stdout
+    fleet.gate.touch()
+    fleet.wait_for(ALPHA, "started", 3)
+
+
+def test_a_bad_management_url_is_named(vhost, probe):
+    url = vhost.server.management.replace("//", "//guest:PLANTED@")
+    error = probe.refuses("doctor", "-b", vhost.url, "--management-url", url)
+    assert "401" in error and "PLANTED" not in json.dumps(error)

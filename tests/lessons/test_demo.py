@@ -1,0 +1,86 @@
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ..support.probe import counts
+from ..support.waiting import until
+
+OUTCOMES = {
+    "fanout": ["3 received it, and 1 answered: celery@alpha", "routing key ''", "discarded 2 of 3"],
+    "replies": ["2 replies carried this one", "ping celery@nobody: None", "late-reply"],
+    "liveness": ["4 pings made 16 deliveries"],
+    "mingle": ["2 peers each sent their whole list of 2,000 revoked ids"],
+    "prefetch": ["1 active, 4 reserved, 1 ready", "1 active, 0 reserved, 5 ready"],
+}
+
+
+@pytest.fixture
+def env(tmp_path):
+    (tmp_path / "temp").mkdir()
+    return {**os.environ, "TMPDIR": str(tmp_path / "temp")}
+
+
+def processes(env):
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"TMPDIR={env['TMPDIR']}".encode() in (folder / "environ").read_bytes():
+                found.append(folder.name)
+    return found
+
+
+def check(lesson, output):
+    said = " ".join(output.split())
+    assert [outcome for outcome in OUTCOMES[lesson] if outcome not in said] == []
+
+
+@pytest.mark.parametrize("lesson", OUTCOMES)
+def test_a_lesson_on_the_embedded_broker(lesson, env, probe):
+    assert lesson in probe("demo", "--list").stdout
+    check(lesson, probe("demo", lesson, env=env).stdout)
+    assert (processes(env), [path.name for path in probe.folder.rglob("*")]) == ([], ["temp"])
+
+
+@pytest.mark.parametrize(
+    "lesson", [name if name == "liveness" else pytest.param(name, marks=pytest.mark.full) for name in OUTCOMES]
+)
+def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet, probe):
+    is_redis = broker.url.startswith("redis")
+    new_fleet(broker.url).hold(2)
+
+    def state():
+        return set(broker.client.keys()) if is_redis else broker.names("queues") | broker.names("exchanges")
+
+    before = state()
+    output = probe("demo", lesson, "-b", broker.url).stdout
+    check(lesson, output)
+    assert ("4 pings made 4 deliveries" in output) == (lesson == "liveness" and not is_redis)
+    until(lambda: state() == before, "the lesson's names to go", timeout=10)
+    assert broker.ready("celery") == 2
+
+
+def test_it_ignores_the_environments_broker_and_records(redis, new_fleet, probe):
+    new_fleet(redis.url).hold(1)
+    connections = redis.client.info()["total_connections_received"]
+    variables = dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_RESULT_BACKEND"), redis.url)
+    probe("demo", "-o", "demo.jsonl", env=variables)
+    assert (redis.ready("celery"), redis.client.info()["total_connections_received"]) == (1, connections)
+    bystander = {"received": 1, "handled": 0, "replies": 0}
+    assert counts(probe.json("report", "demo.jsonl")) == {
+        "celery@alpha": {"received": 1, "handled": 1, "replies": 1},
+        "celery@beta": bystander,
+        "celery@gamma": bystander,
+    }
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_class_leaves_no_worker(number, env, probe):
+    run = probe.start("demo", "--step", env=env, stdin=subprocess.PIPE).wait_for("[Enter]")
+    assert len(processes(env)) == 4 and "received by" not in run.out
+    run.end(number, status=-number if number == signal.SIGKILL else 130).process.stdin.close()
+    until(lambda: not processes(env), "the workers to end")
+    assert number == signal.SIGKILL or os.listdir(env["TMPDIR"]) == []
