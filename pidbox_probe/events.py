@@ -234,7 +234,10 @@ class Handed(Event, frozen=True, tag="handed"):
 
 
 class Ack(Event, frozen=True, tag="ack"):
-    """A message left its consumer, ahead of `overtook` older ones."""
+    """A message left its consumer, ahead of `overtook` older ones.
+
+    `full` says that the window was full when it came, or when it left.
+    """
 
     consumer: str
     held_s: Time

@@ -9,7 +9,11 @@ from .support.probe import Probe
 from .support.proxy import Proxy
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 # Such a variable would point the test workers at someone's real broker.

@@ -34,7 +34,7 @@ class Channel:
         self._is_exact = True
         self.consumers: dict[str, Subscription] = {}
         self.starting: list[tuple[str, bool]] = []
-        self._unacked: OrderedDict[int, tuple[float, Subscription]] = OrderedDict()
+        self._unacked: OrderedDict[int, tuple[float, Subscription, bool]] = OrderedDict()
 
     def consume(self, tag: str, queue: str | None, no_ack: bool | None) -> Subscription:
         if len(self.consumers) >= MAX_CONSUMERS:
@@ -86,8 +86,8 @@ class Channel:
         if not consumer.no_ack:
             if len(self._unacked) >= MAX_UNACKED:
                 self.lose_track()
-            self._unacked[tag] = (t, consumer)
             consumer.unacked += 1
+            self._unacked[tag] = (t, consumer, self._state(consumer, FULL)[1])
         unacked, is_full = self._state(consumer, 1)
         self._events.append(
             Handed(t, "capture", consumer.id, unacked, is_full and not consumer.no_ack, redelivered)
@@ -108,12 +108,13 @@ class Channel:
             return
         was_full = {one: self._state(one, FULL)[1] for one in {unacked[each][1] for each in tags}}
         for each in tags:
-            since, consumer = unacked.pop(each)
+            since, consumer, met_full = unacked.pop(each)
             consumer.unacked -= 1
             left = self._state(consumer, 1)[0]
             held_s = round(max(t - since, 0), 6)
+            full = met_full or was_full[consumer]
             self._events.append(
-                Ack(t, "capture", consumer.id, held_s, outcome, left, was_full[consumer], overtook)
+                Ack(t, "capture", consumer.id, held_s, outcome, left, full, overtook)
             )
 
     def lose_track(self) -> None:
@@ -123,6 +124,6 @@ class Channel:
 
     def close(self, t: float) -> None:
         # A consumer from before the capture may never have owed an ack.
-        for tag in [tag for tag, (_, one) in self._unacked.items() if one.no_ack is None]:
+        for tag in [tag for tag, (_, one, _) in self._unacked.items() if one.no_ack is None]:
             del self._unacked[tag]
         self.settle(t, 0, True, "dropped")

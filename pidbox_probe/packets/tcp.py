@@ -1,8 +1,8 @@
 """TCP segments to ordered bytes, with a gap wherever some are missing.
 
-A direction *waits* while it has a hole, and briefly at its first bytes if its SYN was not seen.
-While any waits, the bytes of all others are held back too, so that a reader sees a message
-before what it caused.
+A direction *waits* while it has a hole, while it answers bytes that were not seen yet, and briefly
+at its first bytes if its SYN was not seen. While any waits, the bytes of all others are held back
+too, so that a reader sees a message before what it caused.
 """
 
 import heapq
@@ -24,6 +24,7 @@ _SWEEP_S = 0.05
 _WRAP, _HALF = 2**32 - 1, 2**31
 _FAR = 2**28
 _OVERHEAD = 200
+_MISSING = "packets are missing from the capture"
 
 
 class Reader(Protocol):
@@ -44,13 +45,18 @@ class _Direction:
         self.next: int | None = None
         self.isn: int | None = None
         self.ack: int | None = None
-        # By seq: time, payload, bytes cut off.
-        self.pending: dict[int, tuple[float, bytes, int]] = {}
+        # By seq: time, payload, bytes cut off, ack.
+        self.pending: dict[int, tuple[float, bytes, int, int | None]] = {}
         self.t = self.since = 0.0
 
 
 def _ahead(seq: int, of: int) -> int:
     return ((seq - of + _HALF) & _WRAP) - _HALF
+
+
+def _acks_unseen(one: _Direction, ack: int | None) -> bool:
+    # A FIN is acked as one byte.
+    return ack is not None and one.peer.next is not None and 1 < _ahead(ack, one.peer.next) < _FAR
 
 
 class Reassembler:
@@ -77,7 +83,8 @@ class Reassembler:
             one = self._open(t, key)
         if flags & ACK:
             one.ack = ack
-        if seq == one.next and payload and not (self._waiting or self._held or cut):
+        is_next = seq == one.next and (ack == one.peer.next or not _acks_unseen(one, one.ack))
+        if is_next and payload and not (self._waiting or self._held or cut):
             one.next, one.t = (seq + len(payload)) & _WRAP, t
             one.reader.data(t, one.side, payload)
         elif (payload or cut) and not flags & RST:
@@ -117,17 +124,18 @@ class Reassembler:
 
     def _on_payload(self, t: float, one: _Direction, seq: int, payload: bytes, cut: int) -> None:
         if one.next is not None and (ahead := _ahead(seq, one.next)) <= 0:
-            if ahead > -_FAR:
+            if ahead <= -_FAR:
+                self._give_up(one)
+                self._call(t, one.reader.gap, one.side, "a connection began again, unseen")
+                one.next = None
+            elif not _acks_unseen(one, one.ack):
                 self._deliver(one, seq, t, payload, cut)
                 self._catch_up(one)
                 return
-            self._give_up(one)
-            self._call(t, one.reader.gap, one.side, "a connection began again, unseen")
-            one.next = None
         old = one.pending.get(seq)
         if old is None or len(payload) > len(old[1]):
             self._bytes += len(payload) - len(old[1]) if old else len(payload) + _OVERHEAD
-            one.pending[seq] = (t, payload, cut)
+            one.pending[seq] = (t, payload, cut, one.ack)
         if one not in self._waiting:
             self._waiting[one], one.since = None, t
 
@@ -141,29 +149,46 @@ class Reassembler:
         if cut:
             self._call(one.t, one.reader.gap, one.side, "packets were cut short by the snap length")
 
-    def _catch_up(self, one: _Direction, give_up: bool = False) -> None:
-        pending = one.pending
-        if not pending:
-            return
-        base = next(iter(pending)) if one.next is None else one.next
-        for seq in sorted(pending, key=lambda seq: _ahead(seq, base)):
-            t = pending[seq][0]
-            if one.next is None:
-                one.next = seq
-            elif _ahead(seq, one.next) > 0:
-                if not give_up:
-                    return
-                self._call(
-                    max(t, one.t), one.reader.gap, one.side, "packets are missing from the capture"
-                )
-                one.next = seq
-            self._bytes -= len(pending[seq][1]) + _OVERHEAD
-            self._deliver(one, seq, *pending.pop(seq))
-        del self._waiting[one]
+    def _catch_up(self, one: _Direction) -> None:
+        # What one direction yields may be what the other was waiting for.
+        while self._drain(one) | self._drain(one.peer):
+            pass
         self._release()
 
     def _give_up(self, one: _Direction) -> None:
-        self._catch_up(one, give_up=True)
+        self._drain(one, give_up=True)
+        self._drain(one.peer, give_up=True)
+        self._release()
+
+    def _drain(self, one: _Direction, give_up: bool = False) -> bool:
+        """Delivers what is pending and in order. True if there was any."""
+        pending, before, base = one.pending, len(one.pending), one.next
+        if not pending or (base is None and not give_up):
+            return False
+        base = next(iter(pending)) if base is None else base
+        for seq in sorted(pending, key=lambda seq: _ahead(seq, base)):
+            t, payload, cut, ack = pending[seq]
+            has_hole = one.next is not None and _ahead(seq, one.next) > 0
+            if not give_up:
+                if has_hole or _acks_unseen(one, ack):
+                    return len(pending) < before
+                # It comes after what it answers.
+                t = max(t, one.peer.t) if ack == one.peer.next else t
+            if has_hole:
+                self._call(max(t, one.t), one.reader.gap, one.side, _MISSING)
+            if has_hole or one.next is None:
+                one.next = seq
+            self._bytes -= len(payload) + _OVERHEAD
+            del pending[seq]
+            self._deliver(one, seq, t, payload, cut)
+        del self._waiting[one]
+        return True
+
+    def _begin(self, one: _Direction) -> None:
+        """With no SYN, the lowest seq that has come is the first."""
+        some = next(iter(one.pending))
+        one.next = min(one.pending, key=lambda seq: _ahead(seq, some))
+        self._catch_up(one)
 
     def _call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
         if self._waiting or self._held:
@@ -183,9 +208,11 @@ class Reassembler:
         """Ends the waits that have run out by this time."""
         self._next_sweep = t + _SWEEP_S
         for one in list(self._waiting):
-            patience_s = START_WAIT_S if one.next is None else HOLE_WAIT_S
-            if abs(t - one.since) > patience_s or self._bytes > MAX_WAITING_BYTES:
-                self._catch_up(one, give_up=one.next is not None or self._bytes > MAX_WAITING_BYTES)
+            waited_s = abs(t - one.since) if one.pending else 0
+            if one.next is None and waited_s > START_WAIT_S:
+                self._begin(one)
+            elif waited_s > HOLE_WAIT_S or self._bytes > MAX_WAITING_BYTES:
+                self._give_up(one)
         self._release()
         while self._ended:
             one, ended = next(iter(self._ended.items()))
@@ -198,15 +225,8 @@ class Reassembler:
         for side in (one, one.peer):
             self._give_up(side)
             self._directions.pop(side.key, None)
-            # A FIN is acked as one byte.
-            if (
-                side.next is not None
-                and side.peer.ack
-                and 1 < _ahead(side.peer.ack, side.next) < _FAR
-            ):
-                self._call(
-                    side.t, side.reader.gap, side.side, "packets are missing from the capture"
-                )
+            if _acks_unseen(side.peer, side.peer.ack):
+                self._call(side.t, side.reader.gap, side.side, _MISSING)
         self._call(max(t, one.t, one.peer.t), one.reader.close)
 
     def finish(self, t: float) -> None:

@@ -34,7 +34,9 @@ def poll(fleet, period_s, rounds, *calls):
             method, destination = calls[index % len(calls)]
             options = {"destination": destination, "reply": True, "timeout": 20}
             options["limit"] = len(destination or fleet.workers)
-            threads.append(threading.Thread(target=app.control.broadcast, args=[method], kwargs=options))
+            threads.append(
+                threading.Thread(target=app.control.broadcast, args=[method], kwargs=options)
+            )
             threads[-1].start()
         for thread in threads:
             thread.join()
@@ -56,7 +58,9 @@ def test_filtered_fanout_is_a_warning_only_when_the_waste_is_large(traced, new_f
     start = flood.report()["start"]
     ends = ((start + second, start + second + 1) for second in range(4))
     reports = (probe.json("report", flood.recording, "--since", a, "--until", b) for a, b in ends)
-    assert {"celery.pidbox": "warning"} in (severities(report, "filtered-fanout") for report in reports)
+    assert {"celery.pidbox": "warning"} in (
+        severities(report, "filtered-fanout") for report in reports
+    )
 
 
 def test_pollers_are_named(traced, new_fleet, probe):
@@ -80,7 +84,9 @@ def test_a_healthy_fleet_with_flower_gives_nothing_above_info(traced, new_fleet,
     fleet = new_fleet(traced.url).start(pool="prefork", mingle=True)
     tap = probe.listen(traced.url)
     command = [sys.executable, "-m", "celery", "-A", "fleet_app", "flower", "--address=127.0.0.1"]
-    flower = spawn([*command, f"--port={free_port()}"], fleet.folder / "flower.log", env=fleet.env())
+    flower = spawn(
+        [*command, f"--port={free_port()}"], fleet.folder / "flower.log", env=fleet.env()
+    )
     request.addfinalizer(lambda: kill_group(flower))
     report = tap.wait_for("enable_events", times=3, where="out").report()
     assert (alarms(report), severities(report, "periodic-poller")) == ([], {"Flower": "info"})

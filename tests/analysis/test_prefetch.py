@@ -32,18 +32,30 @@ def load(fleet, name, tasks, taken, started, **options):
 def test_one_worker_and_six_long_tasks(broker, new_fleet, probe):
     flags = ("--ask-reserved",) * broker.url.startswith("amqp")
     for name, settings, taken in (("before", {}, 5), ("after", FIX, 1)):
-        fleet = new_fleet(broker.url, task_default_queue=name, **settings).start(ALPHA, pool="prefork")
+        fleet = new_fleet(broker.url, task_default_queue=name, **settings).start(
+            ALPHA, pool="prefork"
+        )
         load(fleet, ALPHA, 6, taken, 1)
         report = probe.doctor(broker.url, *flags, "-o", f"{name}.jsonl")
         worker = report["workers"][ALPHA]
-        assert pick(worker, "active", "reserved", "multiplier", "acks_late") == (1, taken - 1, 1 if settings else 4, bool(settings))
+        assert pick(worker, "active", "reserved", "multiplier", "acks_late") == (
+            1,
+            taken - 1,
+            1 if settings else 4,
+            bool(settings),
+        )
         assert (report["queues"][name]["ready"], worker["active_tasks"]) == (6 - taken, {"hold": 1})
         assert worker["oldest_active_s"] > 0 and worker["sources"]["reserved"] == "asked"
         assert found(report, "prefetch-hoarding") == []
         assert "PLANTED" not in (probe.folder / f"{name}.jsonl").read_text()
         fleet.stop()
-    figures = probe.json("report", "after.jsonl", "--baseline", "before.jsonl")["baseline"]["figures"]
-    assert (figures["reserved"], figures["ready"]) == ({"before": 4, "after": 0}, {"before": 1, "after": 5})
+    figures = probe.json("report", "after.jsonl", "--baseline", "before.jsonl")["baseline"][
+        "figures"
+    ]
+    assert (figures["reserved"], figures["ready"]) == (
+        {"before": 4, "after": 0},
+        {"before": 1, "after": 5},
+    )
 
 
 def hoarders(new_fleet, broker, taken, **settings):
@@ -82,10 +94,15 @@ def test_a_hoarder_through_the_management_api(vhost, new_fleet, probe):
     assert "--management-url" in blind and "prefetch-hoarding" not in blind
 
     def unacked():
-        return [one.get("messages_unacknowledged") for one in vhost.server.api(f"vhosts/{vhost.path}/channels")]
+        return [
+            one.get("messages_unacknowledged")
+            for one in vhost.server.api(f"vhosts/{vhost.path}/channels")
+        ]
 
     until(lambda: 22 in unacked(), "the broker's statistics")
-    report = probe.doctor(vhost.url, "--management-url", vhost.server.management, "--watch", 1, "--visits", 2)
+    report = probe.doctor(
+        vhost.url, "--management-url", vhost.server.management, "--watch", 1, "--visits", 2
+    )
     assert check_hoarding(report)["evidence"]["looks_with_it"] == 2
     assert report["queues"]["celery"]["unacked"] == 22 and "reserved" not in report["methods"]
 
@@ -96,7 +113,9 @@ def test_eta_tasks_and_other_queues_are_not_hoarded(redis, new_fleet, probe):
     load(fleet, ALPHA, 5, 8, 1, countdown=3000)
     fleet.start(BETA, pool="threads").hold(2, queue="orphan")
     report = probe.doctor(redis.url, "-Q", "orphan")
-    assert pick(report["workers"][ALPHA], "reserved", "scheduled", "prefetch_count", "multiplier") == (2, 5, 9, 4)
+    assert pick(
+        report["workers"][ALPHA], "reserved", "scheduled", "prefetch_count", "multiplier"
+    ) == (2, 5, 9, 4)
     assert (report["findings"], report["queues"]["orphan"]["ready"]) == ([], 2)
 
 
@@ -147,7 +166,11 @@ def test_an_ack_timeout_is_named(request, tmp_path_factory, probe):
             while True:
                 channel.connection.drain_events(timeout=60)
     [finding] = probe.json("report", path)["findings"]
-    assert (finding["id"], finding["severity"], finding["evidence"]["code"]) == ("slow-consumer", "error", 406)
+    assert (finding["id"], finding["severity"], finding["evidence"]["code"]) == (
+        "slow-consumer",
+        "error",
+        406,
+    )
 
 
 def test_the_reference_capture(probe):

@@ -18,12 +18,22 @@ from .rights import least
 
 def test_a_healthy_fleet(broker, new_fleet, probe):
     new_fleet(broker.url).start(pool="prefork", concurrency=2)
-    report = probe.doctor(least(broker, "doctor"), "-d", ALPHA, "-o", "visit.jsonl", "--fail-on", "info")
+    report = probe.doctor(
+        least(broker, "doctor"), "-d", ALPHA, "-o", "visit.jsonl", "--fail-on", "info"
+    )
 
     assert list(report["workers"]) == list(NAMES)
-    expected = {"version": celery.__version__, "pool": "prefork", "concurrency": 2, "queues": ["celery"]}
+    expected = {
+        "version": celery.__version__,
+        "pool": "prefork",
+        "concurrency": 2,
+        "queues": ["celery"],
+    }
     for row in report["workers"].values():
-        assert row.items() >= (expected | {"active": 0, "prefetch_count": 8, "acks_late": False}).items()
+        assert (
+            row.items()
+            >= (expected | {"active": 0, "prefetch_count": 8, "acks_late": False}).items()
+        )
         assert row["ping_s"] is not None
     assert (report["findings"], report["queues"]["celery"]["ready"]) == ([], 0)
     again = probe.json("report", "visit.jsonl")
@@ -49,7 +59,11 @@ def test_a_killed_worker_on_redis_is_stale_and_not_silent(redis, new_fleet, prob
     new_fleet(redis.url).start(ALPHA, BETA).workers[BETA].kill()
     report = probe.doctor(redis.url)
     [finding] = report["findings"]
-    assert (finding["id"], finding["severity"], finding["subject"]) == ("stale-mailbox", "info", BETA)
+    assert (finding["id"], finding["severity"], finding["subject"]) == (
+        "stale-mailbox",
+        "info",
+        BETA,
+    )
     subprocess.run(["bash", "-c", finding["remedy"].splitlines()[-1]], check=True)
     assert probe.doctor(redis.url)["findings"] == []
 
@@ -110,8 +124,12 @@ def test_a_worker_that_refuses_our_serializer(broker, new_fleet, probe):
 
 
 def test_a_reply_that_the_app_would_refuse(vhost, new_fleet, probe):
-    fleet = new_fleet(vhost.url).start(ALPHA, task_serializer="pickle", accept_content=["json", "pickle"])
-    assert alarms(probe.json("doctor", "-A", "fleet_app", env=fleet.env())) == [("serializer-mismatch", ALPHA)]
+    fleet = new_fleet(vhost.url).start(
+        ALPHA, task_serializer="pickle", accept_content=["json", "pickle"]
+    )
+    assert alarms(probe.json("doctor", "-A", "fleet_app", env=fleet.env())) == [
+        ("serializer-mismatch", ALPHA)
+    ]
     tolerant = fleet.env(accept_content=["json", "pickle"])
     assert alarms(probe.json("doctor", "-A", "fleet_app", env=tolerant)) == []
 
@@ -137,7 +155,9 @@ def test_a_killed_clients_reply_list_is_named_and_left_alone(redis, new_fleet, p
 
 @celery_versions
 @pytest.mark.parametrize("replies_in", ["json", "msgpack"])
-def test_it_does_not_stop_a_worker_that_holds_an_awkward_task(broker, version, replies_in, new_fleet, probe):
+def test_it_does_not_stop_a_worker_that_holds_an_awkward_task(
+    broker, version, replies_in, new_fleet, probe
+):
     settings = {"accept_content": ["json", "pickle", "msgpack"], "task_serializer": replies_in}
     fleet = new_fleet(broker.url, version, **settings).start(ALPHA, pool="prefork")
     if replies_in == "json":

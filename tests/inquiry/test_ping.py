@@ -14,13 +14,19 @@ def test_on_rabbitmq_no_bystander_receives_it(vhost, version, new_fleet, probe):
     before = vhost.names("queues")
     assert f"{GAMMA}: pong" in probe("ping", GAMMA, "-b", url).stdout
     # Were it to wait for the timeout, the test would give up first.
-    assert "no such worker" in probe("ping", "celery@x", "-b", url, "--timeout", 999, status=1).stderr
+    assert (
+        "no such worker" in probe("ping", "celery@x", "-b", url, "--timeout", 999, status=1).stderr
+    )
     until(lambda: vhost.names("queues") == before, "the reply queue to go")
     # A broadcast comes after anything that the pings might have sent.
     fleet.call("ping")
     fleet.wait_for(GAMMA, "received", 2)
     fleet.wait_received(1)
-    assert {name: row["received"] for name, row in fleet.truth().items()} == {ALPHA: 1, BETA: 1, GAMMA: 2}
+    assert {name: row["received"] for name, row in fleet.truth().items()} == {
+        ALPHA: 1,
+        BETA: 1,
+        GAMMA: 2,
+    }
 
 
 @celery_versions
@@ -37,7 +43,11 @@ def test_on_redis_it_is_a_filtered_broadcast(redis, version, new_fleet, probe):
 
 
 def test_the_name_and_the_settings_are_read_as_celery_reads_them(broker, new_fleet, probe):
-    settings = {"control_exchange": "ops", "task_serializer": "msgpack", "accept_content": ["msgpack"]}
+    settings = {
+        "control_exchange": "ops",
+        "task_serializer": "msgpack",
+        "accept_content": ["msgpack"],
+    }
     fleet = new_fleet(broker.url, **settings).start("web@%h")
     done = probe("ping", "web@%h", "-A", "fleet_app", env=fleet.env())
     assert f"web@{socket.gethostname()}: pong" in done.stdout

@@ -39,11 +39,17 @@ def test_other_clients_are_accounted_for_or_named(broker, pause_s, new_fleet, pr
     done.set()
     thread.join()
     rows = [line.split()[-1] for line in run.out.splitlines() if line.startswith(NAMES)]
-    assert (status, rows, "inconclusive" in run.out) in ((0, ["5"] * 3, False), (1, ["?"] * 3, True))
+    assert (status, rows, "inconclusive" in run.out) in (
+        (0, ["5"] * 3, False),
+        (1, ["?"] * 3, True),
+    )
 
 
 def test_it_needs_two_workers_and_a_known_destination(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA)
     assert "needs two workers" in probe("prove", "-b", redis.url, "-t", 1, status=1).stdout
     fleet.start(BETA)
-    assert "celery@x did not answer" in probe("prove", "-b", redis.url, "-d", "celery@x", status=1).stdout
+    assert (
+        "celery@x did not answer"
+        in probe("prove", "-b", redis.url, "-d", "celery@x", status=1).stdout
+    )

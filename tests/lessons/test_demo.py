@@ -46,14 +46,22 @@ def test_a_lesson_on_the_embedded_broker(lesson, env, probe):
 
 
 @pytest.mark.parametrize(
-    "lesson", [name if name == "liveness" else pytest.param(name, marks=pytest.mark.full) for name in OUTCOMES]
+    "lesson",
+    [
+        name if name == "liveness" else pytest.param(name, marks=pytest.mark.full)
+        for name in OUTCOMES
+    ],
 )
 def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet, probe):
     is_redis = broker.url.startswith("redis")
     new_fleet(broker.url).hold(2)
 
     def state():
-        return set(broker.client.keys()) if is_redis else broker.names("queues") | broker.names("exchanges")
+        return (
+            set(broker.client.keys())
+            if is_redis
+            else broker.names("queues") | broker.names("exchanges")
+        )
 
     before = state()
     output = probe("demo", lesson, "-b", broker.url).stdout
@@ -66,9 +74,14 @@ def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet
 def test_it_ignores_the_environments_broker_and_records(redis, new_fleet, probe):
     new_fleet(redis.url).hold(1)
     connections = redis.client.info()["total_connections_received"]
-    variables = dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_RESULT_BACKEND"), redis.url)
+    variables = dict.fromkeys(
+        ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_RESULT_BACKEND"), redis.url
+    )
     probe("demo", "-o", "demo.jsonl", env=variables)
-    assert (redis.ready("celery"), redis.client.info()["total_connections_received"]) == (1, connections)
+    assert (redis.ready("celery"), redis.client.info()["total_connections_received"]) == (
+        1,
+        connections,
+    )
     bystander = {"received": 1, "handled": 0, "replies": 0}
     assert counts(probe.json("report", "demo.jsonl")) == {
         "celery@alpha": {"received": 1, "handled": 1, "replies": 1},

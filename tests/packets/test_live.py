@@ -98,5 +98,8 @@ def test_every_way_to_settle_a_delivery(rabbitmq, probe):
     mixed = {"prefetch_count": 5, "unacked_peak": 5, "acks": 3, "rejects": 1, "nacks": 1}
     assert rows["mixed"].items() >= (mixed | {"redeliveries": 1, "unacked": 0}).items()
     assert rows["mixed"]["closed"].startswith("406")
-    assert rows["shared"].items() >= {"prefetch_count": 2, "unacked_peak": 2, "ack_p50_s": None}.items()
+    assert (
+        rows["shared"].items()
+        >= {"prefetch_count": 2, "unacked_peak": 2, "ack_p50_s": None}.items()
+    )
     assert rows["unacked"].items() >= {"no_ack": True, "deliveries": 3, "unacked_peak": 0}.items()

@@ -19,7 +19,9 @@ PROBE = [sys.executable, "-m", "pidbox_probe"]
 
 def shared(name):
     path = ROOT.parent / "shared" / "captures" / name
-    return path if path.exists() else pytest.skip("the reference captures are not beside the checkout")
+    return (
+        path if path.exists() else pytest.skip("the reference captures are not beside the checkout")
+    )
 
 
 def counts(report):

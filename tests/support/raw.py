@@ -42,7 +42,11 @@ def publisher(broker):
                 "content-type": content_type,
                 "content-encoding": "utf-8",
                 "headers": headers_with(headers),
-                "properties": {"body_encoding": "base64", "delivery_tag": str(uuid.uuid4()), "delivery_info": {}},
+                "properties": {
+                    "body_encoding": "base64",
+                    "delivery_tag": str(uuid.uuid4()),
+                    "delivery_info": {},
+                },
             }
             broker.client.publish("/0.celery.pidbox", json.dumps(envelope))
 
@@ -51,7 +55,9 @@ def publisher(broker):
     with broker.channel() as channel:
 
         def send(data, content_type=JSON, **headers):
-            message = amqp.Message(data, content_type=content_type, application_headers=headers_with(headers))
+            message = amqp.Message(
+                data, content_type=content_type, application_headers=headers_with(headers)
+            )
             channel.basic_publish(message, "celery.pidbox")
 
         yield send

@@ -99,7 +99,9 @@ def test_a_stopped_tap_costs_rabbitmq_little(vhost, size, count, limit, new_flee
     tap = probe.listen(vhost.url, "--quiet")
     tap.send(signal.SIGSTOP)
     send(vhost, count, padding="x" * size)
-    listing = vhost.server.ctl("list_queues", "-p", vhost.name, "name", "message_bytes", "--formatter", "json")
+    listing = vhost.server.ctl(
+        "list_queues", "-p", vhost.name, "name", "message_bytes", "--formatter", "json"
+    )
     held = sum(queue["message_bytes"] for queue in json.loads(listing))
     assert 50e6 < held < limit
     assert new_fleet(vhost.url).start(ALPHA).call("ping") == [{ALPHA: {"ok": "pong"}}]
@@ -148,7 +150,9 @@ def test_a_full_disk_is_an_error_and_the_file_opens(redis, probe):
 
 
 def test_a_long_recording_is_rotated_and_read_as_one(redis, probe):
-    whole, last = (probe.listen(redis.url, "--rotate", "20kB", *keep) for keep in ((), ("--keep", 3)))
+    whole, last = (
+        probe.listen(redis.url, "--rotate", "20kB", *keep) for keep in ((), ("--keep", 3))
+    )
     send(redis, 600)
     parts = [sorted(probe.folder.glob(f"{tap.end().recording.name}*")) for tap in (whole, last)]
     assert len(parts[0]) > 5 and len(parts[1]) == 3
@@ -181,10 +185,22 @@ def test_hostile_bodies_are_counted_and_the_next_message_is_read(bare, probe):
     ]
     fields = ("arguments", "destination", "pattern", "matcher", "ticket", "reply_to")
     readable = [
-        (pickle.dumps({"method": "a", "arguments": {"x": swollen, "y": Calls(str(marker))}}), raw.PICKLE, {}),
-        (json.dumps({"method": "b", "pattern": "(a|aa)+$", "matcher": "pcre"}).encode(), raw.JSON, {}),
+        (
+            pickle.dumps({"method": "a", "arguments": {"x": swollen, "y": Calls(str(marker))}}),
+            raw.PICKLE,
+            {},
+        ),
+        (
+            json.dumps({"method": "b", "pattern": "(a|aa)+$", "matcher": "pcre"}).encode(),
+            raw.JSON,
+            {},
+        ),
         (raw.body("c" * 5_000_000), raw.JSON, {}),
-        (json.dumps({"method": "d", **dict.fromkeys(fields, 1.5)}).encode(), raw.JSON, {"clock": "x", "expires": [1]}),
+        (
+            json.dumps({"method": "d", **dict.fromkeys(fields, 1.5)}).encode(),
+            raw.JSON,
+            {"clock": "x", "expires": [1]},
+        ),
         (raw.body("\x1b]0;title\x07[red]", "\x1b[2J\u202e"), raw.JSON, {}),
         *((raw.body(f"method-{n}", f"worker-{n}"), raw.JSON, {}) for n in range(1000)),
         (raw.body("last"), raw.JSON, {}),
@@ -197,7 +213,11 @@ def test_hostile_bodies_are_counted_and_the_next_message_is_read(bare, probe):
     with open(f"/proc/{tap.process.pid}/status") as status:
         assert next(int(line.split()[1]) for line in status if "VmHWM" in line) < 150_000
     totals = tap.report()["totals"]
-    assert (totals["commands"], totals["undecoded"], totals["gaps"]) == (len(readable), len(unreadable), 0)
+    assert (totals["commands"], totals["undecoded"], totals["gaps"]) == (
+        len(readable),
+        len(unreadable),
+        0,
+    )
     assert not marker.exists()
     assert "\\x1b]0;title\\x07[red]" in tap.out
     assert (tap.out + tap.err).replace("\n", "").isprintable()

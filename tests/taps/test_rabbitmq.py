@@ -34,16 +34,22 @@ def test_with_tracing_every_count_is_exact(vhost, version, new_fleet, probe):
 
     assert counts(report) == truth
     sums = {word: sum(row[word] for row in truth.values()) for word in truth[ALPHA]}
-    assert report["totals"].items() >= {
-        "commands": 49,
-        "deliveries": sums["received"],
-        "discarded": sums["received"] - sums["handled"],
-        "replies": sums["replies"],
-        "undecoded": 0,
-        "gaps": 0,
-    }.items()
+    assert (
+        report["totals"].items()
+        >= {
+            "commands": 49,
+            "deliveries": sums["received"],
+            "discarded": sums["received"] - sums["handled"],
+            "replies": sums["replies"],
+            "undecoded": 0,
+            "gaps": 0,
+        }.items()
+    )
     assert report["methods"]["revoke"]["commands"] == 2
-    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == ("observed", "complete")
+    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == (
+        "observed",
+        "complete",
+    )
     assert list(report["senders"]) == ["guest@127.0.0.1"]
     assert alarms(report) == []
     assert tap.out.endswith(probe("report", tap.recording).stdout)
@@ -58,7 +64,10 @@ def test_without_tracing_it_infers_and_says_so(vhost, new_fleet, probe):
     fleet.story()
     report = tap.report()
 
-    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == ("inferred", "partial")
+    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == (
+        "inferred",
+        "partial",
+    )
     for name, row in fleet.truth().items():
         seen = counts(report)[name]
         assert (seen["received"], seen["handled"]) == (row["received"], row["handled"])
@@ -109,7 +118,9 @@ def test_the_event_exchange_shows_replies_in_the_default_vhost(rabbitmq, new_fle
 def test_workers_of_another_namespace_are_not_counted(vhost, new_fleet, probe):
     ours = new_fleet(vhost.url, control_exchange="my.app").start(ALPHA, BETA)
     theirs = new_fleet(vhost.url).start(GAMMA)
-    tap = probe.listen(None, "--namespace", "my.app", env={**os.environ, "CELERY_BROKER_URL": vhost.url})
+    tap = probe.listen(
+        None, "--namespace", "my.app", env={**os.environ, "CELERY_BROKER_URL": vhost.url}
+    )
     theirs.call("ping")
     ours.call("ping", ALPHA)
     report = tap.report()
@@ -117,15 +128,21 @@ def test_workers_of_another_namespace_are_not_counted(vhost, new_fleet, probe):
     assert (list(report["workers"]), report["outsiders"]) == ([ALPHA, BETA], [GAMMA])
 
 
-@pytest.mark.parametrize(("serializer", "compression"), [("msgpack", None), ("pickle", "zlib"), ("json", "bzip2")])
+@pytest.mark.parametrize(
+    ("serializer", "compression"), [("msgpack", None), ("pickle", "zlib"), ("json", "bzip2")]
+)
 def test_other_serializers(vhost, new_fleet, probe, serializer, compression):
     vhost.trace()
-    fleet = new_fleet(vhost.url, task_serializer=serializer, accept_content=[serializer]).start(ALPHA, BETA)
+    fleet = new_fleet(vhost.url, task_serializer=serializer, accept_content=[serializer]).start(
+        ALPHA, BETA
+    )
     tap = probe.listen(vhost.url)
     fleet.call("stats", ALPHA)
     with fleet.client() as app, app.producer_or_acquire() as producer:
         body = {"method": "ping", "arguments": {}, "destination": [BETA]}
-        producer.publish(body, exchange="celery.pidbox", serializer=serializer, compression=compression)
+        producer.publish(
+            body, exchange="celery.pidbox", serializer=serializer, compression=compression
+        )
     fleet.wait_received(2)
     report = tap.report()
     assert counts(report) == fleet.truth()
@@ -185,7 +202,10 @@ def test_ways_to_end_and_to_filter(vhost, new_fleet, probe):
 
     assert counted.end(None).report()["totals"].items() >= {"commands": 2, "replies": 4}.items()
     lines = [json.loads(line) for line in filtered.end(signal.SIGTERM).out.splitlines()]
-    assert [(line["kind"], line["method"]) for line in lines] == [("command", "stats"), ("reply", "stats")]
+    assert [(line["kind"], line["method"]) for line in lines] == [
+        ("command", "stats"),
+        ("reply", "stats"),
+    ]
     assert (lines[0]["received_by"], lines[0]["handled_by"]) == (list(NAMES), [ALPHA, BETA])
     assert "8 of 9 commands named a destination" in filtered.err
     assert "0 commands were seen" in probe("listen", "-b", vhost.url, "--duration", "0.2").stdout
@@ -203,7 +223,10 @@ def test_the_least_permissions(vhost, new_fleet, probe):
     fleet = new_fleet(vhost.url).start()
     tap = probe.listen(vhost.user(OWN, OWN, OWN + r"|^celery\.pidbox$"))
     fleet.story()
-    assert tap.report()["totals"].items() >= {"commands": 9, "replies": None, "deliveries": None}.items()
+    assert (
+        tap.report()["totals"].items()
+        >= {"commands": 9, "replies": None, "deliveries": None}.items()
+    )
 
     vhost.trace()
     fleet.forget()
@@ -212,7 +235,9 @@ def test_the_least_permissions(vhost, new_fleet, probe):
     fleet.story()
     assert counts(tap.report()) == fleet.truth()
 
-    assert "needs configure, write and read" in probe.refuses("listen", "-b", vhost.user("", "", ".*"))
+    assert "needs configure, write and read" in probe.refuses(
+        "listen", "-b", vhost.user("", "", ".*")
+    )
 
 
 def test_tls_with_a_private_ca_and_a_client_certificate(vhost, certificates, new_fleet, probe):
@@ -228,7 +253,10 @@ def test_tls_with_a_private_ca_and_a_client_certificate(vhost, certificates, new
     fleet.call("ping")
     assert [tap.report()["totals"]["commands"] for tap in taps] == [1, 1]
     assert "CERTIFICATE_VERIFY_FAILED" in probe.refuses("listen", "-b", url)
-    assert "certificate" in probe.refuses("listen", "-b", f"{url}?ssl_ca_certs={files['ca_certs']}").lower()
+    assert (
+        "certificate"
+        in probe.refuses("listen", "-b", f"{url}?ssl_ca_certs={files['ca_certs']}").lower()
+    )
 
 
 def test_a_wrong_login_or_vhost_is_named(vhost, probe):

@@ -24,7 +24,10 @@ def test_with_monitor_every_count_is_exact(redis, version, new_fleet, probe):
     report = tap.report()
     assert counts(report) == fleet.truth()
     assert report["totals"].items() >= {"commands": 9, "gaps": 0, "undecoded": 0}.items()
-    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == ("inferred", "complete")
+    assert (report["coverage"]["deliveries"], report["coverage"]["replies"]) == (
+        "inferred",
+        "complete",
+    )
     assert alarms(report) == []
 
 
@@ -74,13 +77,18 @@ def test_a_killed_workers_binding_is_left_out(redis, new_fleet, probe):
 
 def test_another_db_prefix_and_namespace_are_found_and_reached(redis, new_fleet, probe):
     options, url = {"global_keyprefix": "shop:"}, redis.url[:-1] + "3"
-    fleet = new_fleet(url, broker_transport_options=options, control_exchange="ops").start(ALPHA, BETA)
+    fleet = new_fleet(url, broker_transport_options=options, control_exchange="ops").start(
+        ALPHA, BETA
+    )
     lost = probe.listen(redis.url)
     flags = ("--transport-options", json.dumps(options), "--namespace", "ops")
     [finding] = found(lost.report(), "no-workers")
     assert f"-b {url} {flags[0]} '{flags[1]}' --namespace ops" in finding["summary"]
 
-    taps = [probe.listen(url, *flags, "--monitor"), probe.listen(None, "-A", "fleet_app", "--monitor", env=fleet.env())]
+    taps = [
+        probe.listen(url, *flags, "--monitor"),
+        probe.listen(None, "-A", "fleet_app", "--monitor", env=fleet.env()),
+    ]
     fleet.call("ping", ALPHA)
     fleet.wait_received(1)
     assert [counts(tap.report()) for tap in taps] == [fleet.truth()] * 2
@@ -108,7 +116,10 @@ def test_tls_and_a_unix_socket(new_redis, certificates, tmp_path_factory, new_fl
 
 @pytest.fixture
 def sentinel(redis, new_redis):
-    settings = (f"sentinel monitor main 127.0.0.1 {redis.port} 1", "sentinel down-after-milliseconds main 1000")
+    settings = (
+        f"sentinel monitor main 127.0.0.1 {redis.port} 1",
+        "sentinel down-after-milliseconds main 1000",
+    )
     return new_redis(*settings, sentinel=True)
 
 
@@ -127,7 +138,9 @@ def test_sentinel(sentinel, version, options, new_fleet, probe):
     url = f"sentinel://127.0.0.1:{sentinel.port}/0"
     fleet = new_fleet(url, version, broker_transport_options=MASTER | options)
     # Only with this does the newest client reach workers that use the older spelling.
-    fleet.settings["broker_transport_options"]["sentinel_fanout_compat"] = bool(options or version == "5.3")
+    fleet.settings["broker_transport_options"]["sentinel_fanout_compat"] = bool(
+        options or version == "5.3"
+    )
     fleet.start(ALPHA, BETA)
     flags = ("--transport-options", json.dumps(MASTER))
     tap = probe.listen(url, *flags, "--monitor")
@@ -141,8 +154,14 @@ def test_sentinel(sentinel, version, options, new_fleet, probe):
 @pytest.mark.full
 def test_a_sentinel_failover_is_a_gap(redis, sentinel, new_redis, new_fleet, probe):
     replica = new_redis(f"replicaof 127.0.0.1 {redis.port}")
-    tap = probe.listen(f"sentinel://127.0.0.1:{sentinel.port}/0", "--transport-options", json.dumps(MASTER))
-    until(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client.sentinel_slaves("main")))
+    tap = probe.listen(
+        f"sentinel://127.0.0.1:{sentinel.port}/0", "--transport-options", json.dumps(MASTER)
+    )
+    until(
+        lambda: any(
+            r["master-link-status"] == "ok" for r in sentinel.client.sentinel_slaves("main")
+        )
+    )
     sentinel.client.sentinel_failover("main")
     tap.wait_for("gap: lost the broker").wait_for("seeing", times=2)
     assert replica.client.pubsub_numsub("/0.celery.pidbox")[0][1] == 1

@@ -1,0 +1,95 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from pidbox_probe.events import KINDS
+
+FROZEN = Path(__file__).parent / "frozen"
+SAMPLE = (FROZEN / "format-1.jsonl").read_bytes()
+EXPECTED = json.loads((FROZEN / "format-1.report.json").read_text())
+
+
+def contains(new, old):
+    """A later release may add keys and reword prose, and nothing else."""
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == old
+
+
+@pytest.fixture
+def report(probe):
+    def read(data, name="sample.bin"):
+        (probe.folder / name).write_bytes(data)
+        return probe.json("report", name)
+
+    return read
+
+
+def test_the_frozen_sample_holds_every_kind_and_opens_whole(report):
+    assert {json.loads(line).get("kind") for line in SAMPLE.splitlines()} == {None, *KINDS}
+    assert contains(report(SAMPLE), EXPECTED)
+
+
+SAVED_AGAIN = {
+    "crlf": SAMPLE.replace(b"\n", b"\r\n"),
+    "byte-order mark": b"\xef\xbb\xbf" + SAMPLE,
+    "blank lines": b"\n" + SAMPLE.replace(b"\n", b"\n \n"),
+    "no last newline": SAMPLE.rstrip(),
+    "gzip": gzip.compress(SAMPLE),
+    "a kind from a later release": SAMPLE + b'{"kind": "novel", "t": 1}\n',
+    "a field from a later release": SAMPLE.replace(
+        b'"kind":"reply",', b'"kind":"reply","novel":1,'
+    ),
+}
+
+
+@pytest.mark.parametrize("how", SAVED_AGAIN)
+def test_saved_again_it_reads_the_same(how, report):
+    assert report(SAVED_AGAIN[how]) == report(SAMPLE)
+
+
+def test_joined_with_cat_it_reads_as_its_parts_do(report, probe):
+    for name in ("fanout", "liveness"):
+        probe("decode", FROZEN.parents[1] / "captures" / f"{name}.pcap", "-o", name)
+    joined = b"".join(
+        b"\xef\xbb\xbf" + (probe.folder / n).read_bytes() for n in ("fanout", "liveness")
+    )
+    assert report(joined) == probe.json("report", "liveness", "fanout")
+    assert report(joined)["totals"]["commands"] == 24
+
+
+def test_a_cut_last_line_is_reported_and_skipped(report):
+    cut = report(SAMPLE[:-9])
+    assert cut["totals"]["commands"] == EXPECTED["totals"]["commands"]
+    assert "cut short" in cut["notes"][-1]
+    assert "cut short" in report(gzip.compress(SAMPLE)[:-200])["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    "damage", [b"\xff\xfe{", b"[1]", b'{"kind":"command","t":"x"}', b"[" * 99_999], ids=range(4)
+)
+def test_a_damaged_line_is_counted_and_skipped(damage, report):
+    lines = SAMPLE.splitlines()
+    damaged = report(b"\n".join([*lines[:5], damage, damage, *lines[5:]]))
+    assert damaged["totals"]["commands"] == EXPECTED["totals"]["commands"]
+    assert damaged["totals"]["gaps"] == EXPECTED["totals"]["gaps"] + 1
+    assert "A damaged line of sample.bin was skipped. (2 times)" in damaged["notes"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (SAMPLE.replace(b'"version":1', b'"version":2', 1), "Upgrade"),
+        (SAMPLE.decode().encode("utf-16"), "UTF-8"),
+        (b"", "is empty"),
+        (b'{"totals": {}}', "not a capture"),
+    ],
+    ids=range(4),
+)
+def test_what_is_no_recording_is_named(data, cause, probe):
+    (probe.folder / "x").write_bytes(data)
+    assert cause in probe.refuses("report", "x")
