@@ -26,7 +26,7 @@ def severities(report, id):
 
 
 def poll(fleet, period_s, rounds, *calls):
-    """Makes each call once a period, evenly spread, each from a thread and so with a new reply key."""
+    """Makes each call once a period, evenly spread. A new thread gives each a new reply key."""
     start, threads = time.monotonic(), []
     with fleet.client() as app:
         for index in range(rounds * len(calls)):

@@ -154,8 +154,8 @@ def test_plain_consumers_whose_handler_becomes_slow(vhost, probe):
 
 @pytest.mark.full
 def test_an_ack_timeout_is_named(request, tmp_path_factory, probe):
-    timeouts = ("consumer_timeout = 1000", "channel_tick_interval = 300")
-    server = RabbitMQ("3", tmp_path_factory.mktemp("rabbitmq"), settings=timeouts)
+    timeouts = "-rabbit consumer_timeout 1000 -rabbit channel_tick_interval 300"
+    server = RabbitMQ("3", tmp_path_factory.mktemp("rabbitmq"), erlang_flags=timeouts)
     request.addfinalizer(server.stop)
     vhost = server.vhost()
     with Capture(server.port, probe.folder / "c.pcap") as path, vhost.channel() as channel:

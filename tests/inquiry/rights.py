@@ -19,7 +19,8 @@ _PING = (
 REDIS = {
     "ping": _PING,
     "prove": f"{_PING} +subscribe",
-    "doctor": f"{_PING} +subscribe &/0.celeryev/* %R~* +smembers +sscan +hscan +llen +scan +select +pubsub",
+    "doctor": f"{_PING} +subscribe &/0.celeryev/* %R~* "
+    "+smembers +sscan +hscan +llen +scan +select +pubsub",
 }
 
 

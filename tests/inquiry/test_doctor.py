@@ -168,8 +168,12 @@ def test_it_does_not_stop_a_worker_that_holds_an_awkward_task(
     fleet.wait_for(ALPHA, "started", 1)
     report = probe.doctor(broker.url)
 
-    assert (report["workers"][ALPHA]["active"], report["workers"][ALPHA]["reserved"]) == (1, None)
-    assert not {"reserved", "scheduled", "query_task", "conf"} & report["methods"].keys()
+    # Celery 4.4 replies in JSON whatever its settings, so JSON tasks cannot hurt it.
+    is_safe = (version, replies_in) == ("4.4", "msgpack") and broker.url.startswith("redis")
+    row = report["workers"][ALPHA]
+    assert (row["active"], row["reserved"]) == (1, 2 if is_safe else None)
+    risky = {"reserved", "scheduled", "query_task", "conf"} & report["methods"].keys()
+    assert risky == ({"reserved", "scheduled"} if is_safe else set())
     assert ("active" in report["methods"]) == (version != "4.4")
     assert "Control command error" not in fleet.workers[ALPHA].log.read_text()
     assert "pong" in probe("ping", ALPHA, "-b", broker.url).stdout

@@ -59,7 +59,10 @@ def test_a_live_interface(redis, new_fleet, probe):
 
 def test_tls_points_to_listen(vhost, certificates, probe):
     port = vhost.server.tls_port
-    query = f"ssl_ca_certs={certificates}/ca.pem&ssl_certfile={certificates}/client.pem&ssl_keyfile={certificates}/client.key"
+    query = (
+        f"ssl_ca_certs={certificates}/ca.pem&ssl_certfile={certificates}/client.pem"
+        f"&ssl_keyfile={certificates}/client.key"
+    )
     with Capture(port, probe.folder / "c.pcap") as path:
         probe("ping", ALPHA, "-b", f"amqps://127.0.0.1:{port}/{vhost.name}?{query}", status=1)
     said = probe("report", path).stdout

@@ -39,14 +39,13 @@ def spawn(command, log, **options):
 
 
 class RabbitMQ:
-    def __init__(self, major, folder, certificates=None, settings=()):
+    def __init__(self, major, folder, certificates=None, erlang_flags=""):
         self.bin, self.folder = RABBITMQ[major], folder
         if not (self.bin / "rabbitmq-server").exists():
             missing(f"RabbitMQ {major}")
         self.port, self.tls_port, self.http_port, epmd_port = (free_port() for _ in range(4))
         self.management = f"http://127.0.0.1:{self.http_port}"
         settings = [
-            *settings,
             f"listeners.tcp.1 = 127.0.0.1:{self.port}",
             "management.tcp.ip = 127.0.0.1",
             f"management.tcp.port = {self.http_port}",
@@ -68,6 +67,7 @@ class RabbitMQ:
             "PATH": f"{self.bin}:/usr/bin:/bin",
             "HOME": str(folder),
             "LANG": "C.UTF-8",
+            "ERL_CRASH_DUMP": str(folder / "crash.dump"),
             "ERL_EPMD_PORT": str(epmd_port),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "RABBITMQ_NODENAME": f"probe{self.port}@localhost",
@@ -79,7 +79,8 @@ class RabbitMQ:
             "RABBITMQ_LOG_BASE": str(folder / "log"),
             "RABBITMQ_PID_FILE": str(folder / "pid"),
             # Erlang's busy waiting would starve the workers on a small machine.
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none "
+            + erlang_flags,
         }
         self.epmd = spawn(["epmd"], folder / "epmd.out", env=self.env)
         until(lambda: accepts(epmd_port), "epmd")
@@ -92,7 +93,11 @@ class RabbitMQ:
             assert self.process.poll() is None, (self.folder / "out").read_text()
             return accepts(self.port) and accepts(self.http_port)
 
-        until(up, "RabbitMQ", timeout=120)
+        try:
+            until(up, "RabbitMQ", timeout=120)
+        except BaseException:
+            self.stop()
+            raise
 
     def restart(self):
         os.kill(self.pid, signal.SIGTERM)

@@ -63,9 +63,9 @@ class Running:
     def wait_for(self, text, times=1, where="err"):
         def is_there():
             has_ended = self.process.poll() is not None
-            if self._text(where).count(text) >= times:
-                return True
-            assert not has_ended, self.err
+            has_come = self._text(where).count(text) >= times
+            assert has_come or not has_ended, self.err
+            return has_come
 
         until(is_there, f"{text!r} on {where}")
         return self

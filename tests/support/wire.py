@@ -1,13 +1,12 @@
 """Takes real captures apart and puts them together in other shapes, with none of our code."""
 
+import socket
 import struct
 from typing import NamedTuple
 
-from scapy.layers.inet import TCP
-from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
 
-SYN, FIN_OR_RST = 2, 5
+SYN = 2
 
 
 class Segment(NamedTuple):
@@ -24,16 +23,11 @@ def segments(path):
     found = []
     with RawPcapReader(str(path)) as reader:
         for data, about in reader:
-            if tcp := Ether(data).getlayer(TCP):
-                fields = (
-                    tcp.sport,
-                    tcp.dport,
-                    tcp.seq,
-                    tcp.ack,
-                    int(tcp.flags),
-                    bytes(tcp.payload),
-                )
-                found.append(Segment(about.sec + about.usec / 1e6, *fields))
+            # Ethernet and IPv4 with no options, as loopback gives them.
+            if data[23] == socket.IPPROTO_TCP:
+                *ends, offset, flags = struct.unpack_from("!HHIIBB", data, 34)
+                t, payload = about.sec + about.usec / 1e6, data[34 + offset // 4 :]
+                found.append(Segment(t, *ends, flags, payload))
     return found
 
 

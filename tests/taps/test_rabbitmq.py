@@ -247,7 +247,8 @@ def test_tls_with_a_private_ca_and_a_client_certificate(vhost, certificates, new
     files = {key: str(certificates / name) for key, name in files.items()}
     query = "&".join(f"ssl_{key}={path}" for key, path in files.items())
     (probe.folder / "proj.py").write_text(
-        f"from celery import Celery\napp = Celery(broker={url!r})\napp.conf.broker_use_ssl = {files!r}"
+        f"from celery import Celery\napp = Celery(broker={url!r})\n"
+        f"app.conf.broker_use_ssl = {files!r}"
     )
     taps = [probe.listen(f"{url}?{query}"), probe.listen(None, "-A", "proj")]
     fleet.call("ping")

@@ -1,0 +1,34 @@
+"""Usage: python -m benchmarks [NAME...]. The exit status is 1 if a target is missed."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from . import files, live
+from .measure import Bench
+
+BENCHMARKS = {
+    one.__name__: one
+    for one in (
+        files.startup,
+        live.ping,
+        live.listen,
+        live.million,
+        live.broker,
+        files.decode,
+        files.report,
+    )
+}
+
+
+def main(names):
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"no benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}")
+    with tempfile.TemporaryDirectory() as folder, Bench(Path(folder)) as bench:
+        for name in names or BENCHMARKS:
+            print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+            BENCHMARKS[name](bench)
+    return int(bench.has_missed)
+
+
+sys.exit(main(sys.argv[1:]))

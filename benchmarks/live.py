@@ -1,0 +1,110 @@
+"""Benchmarks on a live RabbitMQ."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from tests.support import raw
+from tests.support.fleet import ALPHA
+from tests.support.waiting import until
+
+from .measure import BIN, PROBE, cpu_of, memory_mb, middle
+
+FLOOD = 30_000
+
+
+def flood(vhost, count):
+    with raw.publisher(vhost) as publish:
+        for _ in range(count):
+            publish(raw.body("ping", ALPHA, reply=True))
+
+
+def new_vhost(bench):
+    vhost = bench.rabbitmq.vhost()
+    raw.declare(vhost)
+    return vhost
+
+
+def recorded(bench, commands):
+    report = subprocess.check_output([PROBE, "report", bench.folder / "flood.jsonl", "--json"])
+    totals = json.loads(report)["totals"]
+    assert (totals["commands"], totals["gaps"]) == (commands, 0), totals
+
+
+def ping(bench):
+    """one liveness check"""
+    vhost = bench.rabbitmq.vhost()
+    fleet = bench.fleet(vhost).start(ALPHA)
+    (bench.folder / "empty.py").write_text(
+        f"import celery\napp = celery.Celery(broker={vhost.url!r})"
+    )
+    ours = bench.run(PROBE, "ping", ALPHA, "-b", vhost.url, times=9)
+    peer = bench.run(BIN / "celery", "-A", "empty", "inspect", "ping", "-d", ALPHA, times=9)
+    bench.say("probe ping", ours)
+    bench.say("celery inspect ping", peer)
+    bench.check("CPU, ours over the peer's", ours.cpu_s / peer.cpu_s, 0.6)
+    fleet.stop()
+
+
+def listen(bench):
+    """a flood of 30,000 commands, recorded and with lines on"""
+    vhost, ours, peer = new_vhost(bench), [], []
+    tap = (PROBE, "listen", "-b", vhost.url, "-o", "flood.jsonl", "--force", "--count", FLOOD)
+    consumer = (sys.executable, Path(__file__).with_name("kombu_consumer.py"), vhost.url, FLOOD)
+    for _ in range(5):
+        for costs, command in ((ours, tap), (peer, consumer)):
+            run = bench.start(*command).listening()
+            flood(vhost, FLOOD)
+            costs.append(run.cost())
+        recorded(bench, FLOOD)
+    bench.say("probe listen -o", middle(ours))
+    bench.say("a kombu consumer that only decodes", middle(peer))
+    bench.check("CPU, ours over the peer's", middle(ours).cpu_s / middle(peer).cpu_s, 1.5)
+
+
+def million(bench):
+    """a million commands, each with a new ticket and reply key"""
+    vhost, sizes = new_vhost(bench), []
+    run = bench.start(PROBE, "listen", "-b", vhost.url, "-o", "flood.jsonl", "--force").listening()
+    for done in range(50_000, 1_000_001, 50_000):
+        flood(vhost, 49_999)
+        with raw.publisher(vhost) as publish:
+            publish(raw.body(mark := f"mark-{done}"))
+        until(lambda: mark in run.tail(), "the tap to catch up")
+        sizes += [memory_mb(run.process.pid)] * (done % 250_000 == 0)
+    run.process.send_signal(signal.SIGINT)
+    cost = run.cost()
+    recorded(bench, 1_000_000)
+    bench.say("memory after each quarter", ", ".join(f"{size:.0f} MB" for size in sizes))
+    bench.check("peak memory in MB", cost.peak_mb, 150)
+
+
+def broker(bench):
+    """the broker's CPU for each command to three mailboxes"""
+    vhost, pid = new_vhost(bench), bench.rabbitmq.pid
+    costs = {}
+    with vhost.channel() as channel:
+        for name in "abc":
+            mailbox = f"w@{name}.celery.pidbox"
+            channel.queue_declare(mailbox, exclusive=True, arguments={"x-max-length": 10})
+            channel.queue_bind(mailbox, "celery.pidbox")
+        for _ in range(5):
+            for label in ("no tap", "a tap", "tracing and no tap", "tracing and a tap"):
+                vhost.trace("tracing" in label)
+                wants_tap = "a tap" in label
+                run = (
+                    wants_tap
+                    and bench.start(
+                        PROBE, "listen", "-b", vhost.url, "-q", "--count", FLOOD
+                    ).listening()
+                )
+                before = cpu_of(pid)
+                flood(vhost, FLOOD)
+                run.cost() if run else time.sleep(0.2)
+                costs.setdefault(label, []).append((cpu_of(pid) - before) / FLOOD * 1e6)
+    for label, some in costs.items():
+        bench.say(label, f"{median(some):.0f} microseconds ({min(some):.0f} to {max(some):.0f})")
