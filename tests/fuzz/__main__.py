@@ -28,6 +28,7 @@ def fuzz(name, seconds, corpus):
 
 
 def main(seconds, *names):
+    FOUND.mkdir(exist_ok=True)
     failed = []
     for name in names or TARGETS:
         print(f"fuzzing {name}", flush=True)

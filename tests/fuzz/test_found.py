@@ -8,7 +8,7 @@ from .targets import SEEDS, TARGETS
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).with_name("found").iterdir()), ids=lambda p: p.name
+    "path", sorted(Path(__file__).parent.glob("found/*")), ids=lambda p: p.name
 )
 def test_an_input_that_was_found(path):
     TARGETS[path.name.partition("-")[0]](path.read_bytes())
