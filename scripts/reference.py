@@ -7,6 +7,7 @@ import click
 from pidbox_probe.cli import probe
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
+TOP = click.Context(probe, info_name="probe", terminal_width=100, **probe.context_settings)
 _HEAD = """\
 # Commands
 
@@ -25,10 +26,9 @@ Data goes to standard output, and status to standard error. An existing output f
 
 
 def page() -> str:
-    root = click.Context(probe, info_name="probe", terminal_width=100, **probe.context_settings)
     sections = [_HEAD]
     for name, command in probe.commands.items():
-        text = command.get_help(click.Context(command, root, name))
+        text = command.get_help(click.Context(command, TOP, name))
         sections.append(f"## probe {name}\n\n```text\n{text}\n```\n")
     return "\n".join(sections)
 

@@ -72,7 +72,13 @@ class Management:
             # Some lists are not paged in some versions.
             rows = found if isinstance(found, list) else table(found).get("items")
             yield from map(table, rows if isinstance(rows, list) else ())
-            if page >= (values.count(table(found).get("page_count")) or 0):
+            pages = values.count(table(found).get("page_count")) or 0
+            if pages > MAX_PAGES:
+                raise ProbeError(
+                    f"the management API lists over {MAX_PAGES * PAGE_SIZE:,} rows at {path}, "
+                    "and reading them would burden the broker. Leave out --management-url."
+                )
+            if page >= pages:
                 return
 
     def queues(self) -> tuple[list[Event], dict[str, QueueDepth]]:

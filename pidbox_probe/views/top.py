@@ -16,7 +16,8 @@ from ..protocol.text import clip, counted, plain
 from .page import SEVERITY_STYLES, has_colour, table
 from .sheets import UNKNOWN, Sheet, number, seconds
 
-_BARS = " ▁▂▃▄▅▆▇█"
+# A full block would touch the line above.
+_BARS = " ▁▂▃▄▅▆▇"
 _MEAN_OVER_S = 5
 
 
@@ -32,7 +33,7 @@ def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
         total, counts = getattr(s.totals, name), [s.recent.get(t, (0, 0, 0))[index] for t in span]
         most = max(counts, default=0) or 1
         bars = (
-            UNKNOWN if t in missed else _BARS[-(-count * 8 // most)]
+            UNKNOWN if t in missed else _BARS[-(-count * 7 // most)]
             for t, count in zip(span, counts, strict=True)
         )
         rate = None if total is None else sum(counts[-_MEAN_OVER_S:]) / _MEAN_OVER_S

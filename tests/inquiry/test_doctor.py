@@ -9,6 +9,10 @@ import sys
 import celery
 import pytest
 
+from pidbox_probe.brokers.settings import from_url
+from pidbox_probe.errors import ProbeError
+from pidbox_probe.inquiry import management
+
 from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
 from ..support.marks import celery_versions
 from ..support.probe import alarms, found
@@ -185,3 +189,15 @@ def test_a_bad_management_url_is_named(vhost, probe):
     url = vhost.server.management.replace("//", "//guest:PLANTED@")
     error = probe.refuses("doctor", "-b", vhost.url, "--management-url", url)
     assert "401" in error and "PLANTED" not in json.dumps(error)
+
+
+def test_the_management_api_is_read_whole_or_refused(vhost, monkeypatch):
+    with vhost.channel() as channel:
+        for name in "abc":
+            channel.queue_declare(name, durable=True, auto_delete=False)
+    api = management.Management(vhost.server.management, from_url(vhost.url))
+    monkeypatch.setattr(management, "PAGE_SIZE", 1)
+    assert sorted(api.queues()[1]) == ["a", "b", "c"]
+    monkeypatch.setattr(management, "MAX_PAGES", 2)
+    with pytest.raises(ProbeError, match="over 2 rows"):
+        api.queues()
