@@ -19,14 +19,15 @@ def startup(bench):
     bench.check("seconds", bench.run(PROBE, "--help", times=9).wall_s, 0.3)
 
 
-def _traffic(bench):
+def _traffic(bench, events):
+    """Arguments are padded to make about 100 MB."""
     vhost = bench.rabbitmq.vhost()
     fleet = bench.fleet(vhost)
     with Capture(vhost.port, bench.folder / "loopback.pcap") as path:
-        fleet.start(*WORKERS)
+        fleet.start(*WORKERS, flags=["-E"] * events)
         with fleet.client() as app:
             for n in range(TASKS):
-                app.send_task("nap", [0, "x" * 350])
+                app.send_task("nap", [0, "x" * (110 if events else 350)])
                 if n % (TASKS // PINGS) == 0:
                     assert app.control.ping([WORKERS[n // 10 % 4]], timeout=60, limit=1)
         until(lambda: sum(w.counts()["started"] for w in fleet.workers.values()) == TASKS)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from typing import NamedTuple
 
 from . import recording
@@ -34,7 +34,7 @@ def _survey(path: str) -> _File:
     with closing(source):
         if _is_capture(source):
             first = next(files.read(source), None)
-            return _File(True, first[0] if isinstance(first, tuple) else 0, 1, path, None)
+            return _File(True, first[0][0] if isinstance(first, list) else 0, 1, path, None)
         reader = recording.Reader(source)
         event = next(iter(reader), None)
         return _File(False, event.t if event else 0, reader.part, path, None)
@@ -89,11 +89,7 @@ class Inputs:
         packets = chain.from_iterable(map(files.read, self._opened(group)))
         if self.is_pipe:
             return decode(files.as_it_arrives(packets, self._should_stop), self._namespace)
-        return decode(self._until_stopped(packets), self._namespace)
-
-    def _until_stopped(self, packets: Iterator[files.Arrival]) -> Iterator[files.Arrival]:
-        while not self._should_stop() and (some := list(islice(packets, 200))):
-            yield from some
+        return decode(takewhile(lambda _: not self._should_stop(), packets), self._namespace)
 
     def _recordings(self, group: Sequence[_File]) -> Iterator[list[Event]]:
         if group[0].part > 1:

@@ -52,7 +52,8 @@ class Window(Record, frozen=True):
 class _Consumer:
     def __init__(self, info: Consumer) -> None:
         self.info = info
-        self.counts: Counter[str] = Counter()
+        self.handed = self.redelivered = 0
+        self.counts = dict.fromkeys(("ack", "nack", "reject", "dropped"), 0)
         self.held = Histogram()
         self.unacked: int | None = None if info.queue is None else 0
         self.peak = self.unacked
@@ -66,12 +67,15 @@ class _Consumer:
         self.counts[ack.outcome] += 1
         self.full_since = None
         if ack.outcome == "ack":
-            self.held.add(ack.held_s)
-            self.overtook = max(self.overtook, ack.overtook)
-            pace = self.paces[ack.full and ack.held_s >= SLOW_ACK_S]
+            held_s, since_last_s = ack.held_s, ack.t - self.last_ack
+            self.held.add(held_s)
+            if ack.overtook > self.overtook:
+                self.overtook = ack.overtook
+            pace = self.paces[ack.full and held_s >= SLOW_ACK_S]
             pace[0] += 1
-            pace[1] += ack.held_s
-            pace[2] += min(ack.held_s, max(ack.t - self.last_ack, 0))
+            pace[1] += held_s
+            if since_last_s > 0:
+                pace[2] += held_s if held_s < since_last_s else since_last_s
             self.last_ack = ack.t
 
     def freeze(self, now: float) -> Window:
@@ -80,13 +84,7 @@ class _Consumer:
         busy_s, times = slow.busy_s + quick.busy_s, self.held.percentiles()
         row = ConsumerRow(
             *(info.queue, info.client, info.worker, info.prefetch_count, info.no_ack),
-            *(
-                counts["handed"],
-                counts["redelivered"],
-                counts["ack"],
-                counts["nack"],
-                counts["reject"],
-            ),
+            *(self.handed, self.redelivered, counts["ack"], counts["nack"], counts["reject"]),
             *(self.unacked, self.peak, times.p50, times.p95, times.p99),
             acks_per_s=round(counts["ack"] / busy_s, 3) if busy_s else None,
             closed=f"{closed.code} {closed.text}" if closed else None,
@@ -101,15 +99,12 @@ class _Consumer:
 class Consumers:
     def __init__(self) -> None:
         self._all: dict[str, _Consumer] = {}
-        self._unacked: Counter[str] = Counter()
-        self.queue_peaks: Counter[str] = Counter()
+        self._unacked: dict[str, int] = {}
+        self.queue_peaks: dict[str, int] = {}
         self.errors: Counter[tuple[str, int, str]] = Counter()
 
-    def feed(self, event: Event, counted: bool) -> None:
-        if isinstance(event, (Handed, Ack)):
-            if counted and (consumer := self._all.get(event.consumer)):
-                self._on_message(consumer, event)
-        elif isinstance(event, Consumer):
+    def feed(self, event: Event) -> None:
+        if isinstance(event, Consumer):
             if event.consumer in self._all:
                 self._all[event.consumer].info = event
             elif len(self._all) < MAX_CONSUMERS:
@@ -121,19 +116,25 @@ class Consumers:
                 if name in self._all:
                     self._all[name].closed = event
 
-    def _on_message(self, consumer: _Consumer, event: Handed | Ack) -> None:
-        if isinstance(event, Ack):
-            consumer.on_ack(event)
-        else:
-            consumer.counts["handed"] += 1
-            consumer.counts["redelivered"] += event.redelivered
+    def on_task(self, event: Handed | Ack) -> None:
+        consumer = self._all.get(event.consumer)
+        if consumer is None:
+            return
+        if type(event) is Handed:
+            consumer.handed += 1
+            consumer.redelivered += event.redelivered
             if event.full:
                 consumer.full_since = event.t
-        queue = consumer.info.queue
-        if event.unacked is not None and queue is not None:
-            self._unacked[queue] += event.unacked - (consumer.unacked or 0)
-            self.queue_peaks[queue] = max(self.queue_peaks[queue], self._unacked[queue])
-            consumer.unacked, consumer.peak = event.unacked, max(consumer.peak or 0, event.unacked)
+        elif type(event) is Ack:
+            consumer.on_ack(event)
+        queue, unacked = consumer.info.queue, event.unacked
+        if unacked is not None and queue is not None:
+            in_all = self._unacked.get(queue, 0) + unacked - (consumer.unacked or 0)
+            self._unacked[queue], consumer.unacked = in_all, unacked
+            if in_all > self.queue_peaks.get(queue, -1):
+                self.queue_peaks[queue] = in_all
+            if consumer.peak is None or unacked > consumer.peak:
+                consumer.peak = unacked
 
     def snapshot(self, now: float) -> tuple[Window, ...]:
         return tuple(consumer.freeze(now) for consumer in self._all.values())

@@ -1,6 +1,6 @@
 """Percentiles in bounded memory."""
 
-from collections import Counter
+from collections import defaultdict
 from math import ceil, floor, inf, log
 
 from ..events import Record
@@ -20,7 +20,7 @@ class Histogram:
     __slots__ = ("_buckets", "count", "largest", "smallest")
 
     def __init__(self) -> None:
-        self._buckets: Counter[int] = Counter()
+        self._buckets: defaultdict[int, int] = defaultdict(int)
         self.count, self.smallest, self.largest = 0, inf, 0.0
 
     def add(self, seconds: float) -> None:

@@ -89,7 +89,7 @@ def queue_rows(
     depths: dict[str, Figures],
     workers: dict[str, WorkerRow],
     windows: tuple[Window, ...],
-    peaks: Counter[str],
+    peaks: dict[str, int],
 ) -> dict[str, QueueRow]:
     served: dict[str, list[str]] = {}
     for name, row in workers.items():

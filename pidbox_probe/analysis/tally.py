@@ -7,11 +7,13 @@ from copy import deepcopy
 from ..bounded import OTHER, has_room
 from ..calls import Call, Calls, Listener, Reach
 from ..events import (
+    Ack,
     Command,
     Connection,
     Coverage,
     Deliveries,
     Event,
+    Handed,
     LeakedReplies,
     Note,
     Replies,
@@ -111,6 +113,11 @@ class Tally(Listener):
         reason = message.reason if has_room(self._undecoded, message.reason, MAX_NOTES) else OTHER
         self._undecoded[reason] += 1
 
+    def on_task(self, event: Handed | Ack) -> None:
+        selection = self.calls.selection
+        if selection.since.seconds <= event.t <= selection.until.seconds:
+            self._consumers.on_task(event)
+
     def on_event(self, event: Event) -> None:
         selection = self.calls.selection
         self._timeline.feed(event, selection)
@@ -126,7 +133,7 @@ class Tally(Listener):
             self._leaked = event
         elif event.t <= selection.until.seconds:
             self._workload.feed(event)
-            self._consumers.feed(event, counted=event.t >= selection.since.seconds)
+            self._consumers.feed(event)
             if event.t >= selection.since.seconds:
                 self._signs.on_event(event)
 

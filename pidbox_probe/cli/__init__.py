@@ -1,5 +1,6 @@
 """The `probe` command. Each subcommand imports what is slow only when it runs."""
 
+import gc
 import sys
 
 import click
@@ -54,4 +55,6 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    # Each message makes short-lived tuples, and no cycles for the collector to find.
+    gc.set_threshold(50_000)
     sys.exit(run())

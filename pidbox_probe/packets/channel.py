@@ -73,49 +73,47 @@ class Channel:
         self._shared = count
         return [one for one in self.consumers.values() if one.is_listed and not one.no_ack]
 
-    def _state(self, consumer: Subscription, share: float) -> tuple[int | None, bool]:
-        if consumer.queue is None or not self._is_exact:
-            return None, False
+    def _is_full(self, consumer: Subscription, share: float) -> bool:
         own, shared = consumer.limit, self._shared
-        is_full = (own and consumer.unacked >= share * own) or (
-            shared and len(self._unacked) >= share * shared
-        )
-        return consumer.unacked, bool(is_full)
+        if own and consumer.unacked >= share * own:
+            return True
+        return len(self._unacked) >= share * shared if shared else False
 
     def deliver(self, t: float, consumer: Subscription, tag: int, redelivered: bool) -> None:
+        if len(self._unacked) >= MAX_UNACKED:
+            self.lose_track()
+        is_counted, is_full = self._is_exact and consumer.queue is not None, False
         if not consumer.no_ack:
-            if len(self._unacked) >= MAX_UNACKED:
-                self.lose_track()
             consumer.unacked += 1
-            self._unacked[tag] = (t, consumer, self._state(consumer, FULL)[1])
-        unacked, is_full = self._state(consumer, 1)
-        self._events.append(
-            Handed(t, "capture", consumer.id, unacked, is_full and not consumer.no_ack, redelivered)
-        )
+            self._unacked[tag] = (t, consumer, False)
+            if is_counted and self._is_full(consumer, FULL):
+                self._unacked[tag], is_full = (t, consumer, True), self._is_full(consumer, 1)
+        unacked = consumer.unacked if is_counted else None
+        self._events.append(Handed(t, "capture", consumer.id, unacked, is_full, redelivered))
 
     def settle(self, t: float, tag: int, multiple: bool, outcome: Any) -> None:
         """With `multiple`, tag 0 means all."""
-        unacked, overtook = self._unacked, 0
+        unacked = self._unacked
         if multiple:
             tags = list(takewhile(lambda older: older <= tag or not tag, unacked))
+            owners = {unacked[each][1] for each in tags}
+            was_full = {one: self._is_full(one, FULL) for one in owners}
+            for each in tags:
+                self._release(t, each, outcome, was_full[unacked[each][1]], 0)
         elif tag in unacked:
-            tags = [tag]
-            if next(iter(unacked)) != tag and unacked[tag][1].queue is not None:
-                overtook = sum(
-                    1 for _ in takewhile(lambda older: older < tag, islice(unacked, 1000))
-                )
-        else:
-            return
-        was_full = {one: self._state(one, FULL)[1] for one in {unacked[each][1] for each in tags}}
-        for each in tags:
-            since, consumer, met_full = unacked.pop(each)
-            consumer.unacked -= 1
-            left = self._state(consumer, 1)[0]
-            held_s = round(max(t - since, 0), 6)
-            full = met_full or was_full[consumer]
-            self._events.append(
-                Ack(t, "capture", consumer.id, held_s, outcome, left, full, overtook)
-            )
+            consumer, overtook = unacked[tag][1], 0
+            if next(iter(unacked)) != tag and consumer.queue is not None:
+                overtook = sum(1 for _ in takewhile(tag.__gt__, islice(unacked, 1000)))
+            self._release(t, tag, outcome, self._is_full(consumer, FULL), overtook)
+
+    def _release(self, t: float, tag: int, outcome: Any, was_full: bool, overtook: int) -> None:
+        since, consumer, met_full = self._unacked.pop(tag)
+        consumer.unacked -= 1
+        is_counted = self._is_exact and consumer.queue is not None
+        left, full = (consumer.unacked, was_full or met_full) if is_counted else (None, met_full)
+        # Several times as fast as round().
+        held_s = int((t - since) * 1e6 + 0.5) / 1e6 if t > since else 0.0
+        self._events.append(Ack(t, "capture", consumer.id, held_s, outcome, left, full, overtook))
 
     def lose_track(self) -> None:
         """After a gap, what is unacked can no longer be counted."""

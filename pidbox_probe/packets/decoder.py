@@ -16,7 +16,7 @@ from .tcp import Reassembler
 
 # A stream that shows neither protocol in this many bytes is left alone.
 MAX_UNIDENTIFIED_BYTES = 32 * 2**20
-_BATCH = 2000
+_LAST_TIME = MAX_TIME - 1.0
 _TLS_RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
 _OTHER_PROTOCOL = re.compile(rb"SSH-|HTTP/1|(?:GET|POST|PUT|HEAD) /|PRI \* HTTP")
 
@@ -111,29 +111,36 @@ class _Stream:
             )
 
 
-def decode(
-    packets: Iterable[Arrival | None], namespace: str | None = None
-) -> Iterator[list[Event]]:
-    """Yields events in batches. A None among the packets is a pause, and ends a batch."""
+def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterator[list[Event]]:
+    """Yields the events of each arrival."""
     sightings, serials = Sightings(namespace), count(1)
     streams = Reassembler(
         lambda first, second: _Stream(Peers(next(serials), first, second), sightings)
     )
     events, unknown_links = sightings.events, set[int]()
+    find_segment, feed = link.segment, streams.feed
     now = idle_s = 0.0
     has_started = False
-    for number, packet in enumerate(packets):
-        if isinstance(packet, tuple):
-            t, link_type, data = packet
-            if not 0 <= t < MAX_TIME - 1:
+    for packets in arrivals:
+        if not isinstance(packets, list):
+            events.append(packets)
+            packets = []
+        elif packets:
+            idle_s = 0.0
+        else:
+            idle_s += PAUSE_S
+            streams.sweep(now + idle_s)
+        for t, link_type, data in packets:
+            if now < t < _LAST_TIME:
+                now = t
+            elif not 0 <= t < _LAST_TIME:
                 t = now
             if not has_started:
                 has_started = True
                 events.append(Started(t, "capture", "", "", namespace))
                 events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            now, idle_s = t if t > now else now, 0.0
-            if segment := link.segment(link_type, data):
-                streams.feed(t, segment)
+            if segment := find_segment(link_type, data):
+                feed(t, segment)
             elif link_type not in link.LINK_TYPES and link_type not in unknown_links:
                 unknown_links.add(link_type)
                 text = (
@@ -141,13 +148,7 @@ def decode(
                     "interface, or with -i any."
                 )
                 events.append(Note(t, "capture", "link", text))
-        elif packet is None:
-            idle_s += PAUSE_S
-            streams.sweep(now + idle_s)
-        else:
-            events.append(packet)
-        if packet is None or len(events) >= _BATCH or number % (10 * _BATCH) == 0:
-            yield events[:]
-            events.clear()
+        yield events[:]
+        events.clear()
     streams.finish(now)
     yield [*events, Stopped(now, "capture")]

@@ -4,7 +4,6 @@ import logging
 import queue
 import struct
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,10 +21,13 @@ MAGICS = (
     b"\x4d\x3c\xb2\xa1",
 )
 # scapy would cut offloaded segments at 65,535 bytes.
-MAX_PACKET_BYTES = 2**18
+MAX_PACKET_BYTES = 2**20
 PAUSE_S = 0.1
+_CHUNK_BYTES = 2**18
+_BATCH = 500
 
-Arrival = Packet | Note | Gap
+# An empty list is a pause.
+Arrival = list[Packet] | Note | Gap
 
 
 def load_scapy() -> None:
@@ -39,9 +41,10 @@ def read(source: Input) -> Iterator[Arrival]:
 
     t, whole = 0.0, [0]
     try:
-        for packet in (_pcapng if source.magic == PCAPNG else _pcap)(source, whole):
-            t = packet[0]
-            yield packet
+        for packets in (_pcapng if source.magic == PCAPNG else _pcap)(source, whole):
+            if packets:
+                t = packets[-1][0]
+                yield packets
     except (Scapy_Exception, EOFError, struct.error, MemoryError):
         if not whole[0]:
             raise ProbeError(
@@ -52,26 +55,30 @@ def read(source: Input) -> Iterator[Arrival]:
         yield Note(t if 0 <= t < MAX_TIME else 0, "file", "cut", text)
 
 
-def _pcap(source: Input, whole: list[int]) -> Iterator[Packet]:
-    """`whole` receives the bytes in whole records: scapy ends a cut file as it ends any other."""
+def _pcap(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
+    """`whole` receives the bytes in whole records, which tells a cut file from any other."""
     from scapy.utils import RawPcapReader
 
     reader: Any = RawPcapReader.__new__(RawPcapReader)
     reader.__init__(source.name, source.stream, source.stream.read(4))
-    link_type, unit, total = reader.linktype & 0xFFFF, 1e-9 if reader.nano else 1e-6, 24
-    read_packet = reader._read_packet
-    try:
-        while True:
-            data, (seconds, fraction, _, length) = read_packet(MAX_PACKET_BYTES)
-            if len(data) < min(length, MAX_PACKET_BYTES - 4):
-                return
-            total += 16 + length
-            yield seconds + fraction * unit, link_type, data
-    finally:
-        whole[0] = total
+    link_type, unit, whole[0] = reader.linktype & 0xFFFF, 1e-9 if reader.nano else 1e-6, 24
+    # scapy takes four times as long for each record, which would be a fifth of a decode.
+    header, data, length = struct.Struct(f"{reader.endian}III").unpack_from, b"", 0
+    while length <= MAX_PACKET_BYTES and (more := source.stream.read1(_CHUNK_BYTES)):
+        data += more
+        packets, at, size = [], 0, len(data)
+        while at + 16 <= size:
+            seconds, fraction, length = header(data, at)
+            if (end := at + 16 + length) > size or length > MAX_PACKET_BYTES:
+                break
+            packets.append((seconds + fraction * unit, link_type, data[at + 16 : end]))
+            at = end
+        data = data[at:]
+        whole[0] += at
+        yield packets
 
 
-def _pcapng(source: Input, whole: list[int]) -> Iterator[Packet]:
+def _pcapng(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
     from scapy.utils import RawPcapNgReader
 
     class Reader(RawPcapNgReader):
@@ -86,41 +93,45 @@ def _pcapng(source: Input, whole: list[int]) -> Iterator[Packet]:
 
     reader: Any = Reader.__new__(Reader)
     reader.__init__(source.name, source.stream, source.stream.read(4))
-    t = 0.0
-    while True:
-        data, about = reader._read_packet(MAX_PACKET_BYTES)
-        if about.tshigh is not None:
-            t = (about.tshigh << 32 | about.tslow) / about.tsresol
-        yield t, about.linktype, data
+    packets: list[Packet] = []
+    t, batch = 0.0, _BATCH if source.size else 1
+    try:
+        while True:
+            data, about = reader._read_packet(MAX_PACKET_BYTES)
+            if about.tshigh is not None:
+                t = (about.tshigh << 32 | about.tslow) / about.tsresol
+            packets.append((t, about.linktype, data))
+            if len(packets) >= batch:
+                yield packets
+                packets = []
+    except Exception:
+        # The end of the file is one too.
+        yield packets
+        raise
 
 
 def as_it_arrives(
-    packets: Iterator[Arrival], should_stop: Callable[[], bool]
-) -> Iterator[Arrival | None]:
-    """Reads a pipe in a thread, and yields None ten times a second."""
-    arrived: queue.Queue[Arrival | Exception | None] = queue.Queue(1000)
+    arrivals: Iterator[Arrival], should_stop: Callable[[], bool]
+) -> Iterator[Arrival]:
+    """Reads a pipe in a thread, and yields a pause for each tenth of a second with no packet."""
+    arrived: queue.Queue[Arrival | Exception | None] = queue.Queue(100)
 
     def fill() -> None:
         try:
-            for packet in packets:
-                arrived.put(packet)
+            for arrival in arrivals:
+                arrived.put(arrival)
             arrived.put(None)
         except Exception as error:
             arrived.put(error)
 
     threading.Thread(target=fill, name="pipe", daemon=True).start()
-    shown = time.monotonic()
     while not should_stop():
         try:
-            packet = arrived.get(timeout=PAUSE_S)
+            arrival = arrived.get(timeout=PAUSE_S)
         except queue.Empty:
-            yield None
-            continue
-        if isinstance(packet, Exception):
-            raise packet
-        if packet is None:
+            arrival = []
+        if isinstance(arrival, Exception):
+            raise arrival
+        if arrival is None:
             return
-        yield packet
-        if time.monotonic() - shown > PAUSE_S:
-            shown = time.monotonic()
-            yield None
+        yield arrival

@@ -7,7 +7,6 @@ The content of a message is skipped, never buffered, unless `on_method` asks for
 import re
 from collections.abc import Callable
 from struct import Struct
-from typing import NamedTuple
 
 from pika import spec
 
@@ -17,7 +16,7 @@ MAX_FRAME_BYTES = 128 * 2**20
 MAX_METHOD_BYTES = 131_072
 GREETING = b"AMQP\x00\x00\x09\x01"
 
-METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
+METHOD, HEADER, BODY, HEARTBEAT, _BAD = 1, 2, 3, 8, 0
 _END = 0xCE
 _header = Struct("!BHI").unpack_from
 _index = Struct("!I").unpack_from
@@ -28,15 +27,10 @@ _FRAME_START = re.compile(
 )
 
 
-class Content(NamedTuple):
-    properties: bytes
-    body: bytes
-    # The size of a body that was too large to keep.
-    dropped_bytes: int
-    wire_bytes: int
-
-
-OnContent = Callable[[float, Content], None]
+# Properties, body, and the size of a body that was too large to keep.
+Content = tuple[bytes, bytes, int]
+# The last argument is the message's size on the wire.
+OnContent = Callable[[float, Content, int], None]
 
 
 def next_frame(data: bytes, at: int = 0) -> tuple[int, bool]:
@@ -68,10 +62,11 @@ class _Partial:
 class Frames:
     def __init__(
         self,
-        on_method: Callable[[float, int, int, bytes], OnContent | None],
+        side: int,
+        on_method: Callable[[int, float, int, bytes], OnContent | None],
         on_damage: Callable[[float, str], None],
     ) -> None:
-        self._on_method, self._on_damage = on_method, on_damage
+        self._side, self._on_method, self._on_damage = side, on_method, on_damage
         self.reset()
 
     def reset(self) -> None:
@@ -81,62 +76,62 @@ class Frames:
         self._contents: dict[int, _Partial] = {}
 
     def feed(self, t: float, data: bytes) -> None:
-        at = self._skip
-        if at >= len(data):
-            self._skip -= len(data)
+        at, size = self._skip, len(data)
+        if at >= size:
+            self._skip -= size
             return
         if self._parts:
             self._parts.append(data)
-            self._need -= len(data)
+            self._need -= size
             if self._need > 0:
                 return
             data, self._parts = b"".join(self._parts), []
-        size, contents, need = len(data), self._contents, 0
-        while at < size:
-            if not self._in_step:
-                at, self._in_step = next_frame(data, at)
-                if not self._in_step:
-                    break
-            if size - at < 8:
-                break
+            size = len(data)
+        contents, last = self._contents, size - 8
+        if not self._in_step:
+            at = self._find_step(data, at)
+        while at <= last and self._in_step:
             kind, channel, length = _header(data, at)
             end = at + 7 + length
-            content = contents.get(channel) if contents else None
-            if HEADER <= kind <= BODY:
-                is_kept = content is not None and (kind == HEADER or content.size <= MAX_BODY_BYTES)
-                is_sane = length <= (MAX_FRAME_BYTES if kind == BODY else MAX_METHOD_BYTES)
-                is_sane = is_sane and not (content and kind == BODY and length > content.left)
-            elif data.startswith(GREETING, at):
-                at += 8
-                continue
-            else:
-                is_kept = kind == METHOD
-                is_sane = (
-                    4 <= length <= MAX_METHOD_BYTES if is_kept else kind == HEARTBEAT and not length
-                )
-            if not is_sane or (end < size and data[end] != _END):
-                self._on_damage(t, "a damaged or oversized AMQP frame")
-                self._in_step, at = False, at + 1
-                contents.clear()
-                continue
-            if is_kept and end >= size:
-                need = end + 1 - size
-                break
-            if kind == METHOD:
-                if content:
+            if end < size and data[end] != _END:
+                kind = _BAD
+            if kind == METHOD and 4 <= length <= MAX_METHOD_BYTES:
+                if end >= size:
+                    self._need = end + 1 - size
+                    break
+                if channel in contents:
                     del contents[channel]
-                if done := self._on_method(t, channel, _index(data, at + 7)[0], data[at + 7 : end]):
+                if done := self._on_method(self._side, t, channel, data[at + 7 : end]):
                     contents[channel] = _Partial(done, length + 8)
-            elif content and kind != HEARTBEAT:
-                self._add(t, channel, content, kind, length, data[at + 7 : end] if is_kept else b"")
+            elif (kind == HEADER and length <= MAX_METHOD_BYTES) or (
+                kind == BODY
+                and length <= MAX_FRAME_BYTES
+                and (channel not in contents or length <= contents[channel].left)
+            ):
+                if channel in contents:
+                    is_kept = kind == HEADER or contents[channel].size <= MAX_BODY_BYTES
+                    if is_kept and end >= size:
+                        self._need = end + 1 - size
+                        break
+                    self._add(t, channel, kind, length, data[at + 7 : end] if is_kept else b"")
+            elif data.startswith(GREETING, at):
+                end = at + 7
+            elif kind != HEARTBEAT or length:
+                self._on_damage(t, "a damaged or oversized AMQP frame")
+                contents.clear()
+                end = self._find_step(data, at + 1) - 1
             at = end + 1
-        self._skip, self._need = max(at - size, 0), need
         if at < size:
-            self._parts = [data[at:]]
+            self._skip, self._parts = 0, [data[at:]]
+        else:
+            self._skip = at - size
 
-    def _add(
-        self, t: float, channel: int, content: _Partial, kind: int, length: int, data: bytes
-    ) -> None:
+    def _find_step(self, data: bytes, at: int) -> int:
+        at, self._in_step = next_frame(data, at)
+        return at
+
+    def _add(self, t: float, channel: int, kind: int, length: int, data: bytes) -> None:
+        content = self._contents[channel]
         content.wire_bytes += length + 8
         if kind == HEADER:
             content.properties = data[12:]
@@ -148,6 +143,5 @@ class Frames:
         if content.properties is not None and content.left <= 0:
             del self._contents[channel]
             dropped = min(content.size, 2**53) if content.size > MAX_BODY_BYTES else 0
-            content.done(
-                t, Content(content.properties, b"".join(content.parts), dropped, content.wire_bytes)
-            )
+            whole = content.properties, b"".join(content.parts), dropped
+            content.done(t, whole, content.wire_bytes)

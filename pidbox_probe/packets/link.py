@@ -27,9 +27,21 @@ _IPV6_OPTIONS = (0, 43, 60)
 _TCP = 6
 _ipv4 = Struct("!BxHxxHxB").unpack_from
 _tcp = Struct("!IIBB").unpack_from
+# Nearly every packet is IPv4 with no options and no VLAN, which one call can read.
+_PLAIN = {
+    link_type: (Struct(f"!{type_at}xH{at - type_at - 2}xBxHxxHxBxx12sIIBB").unpack_from, at)
+    for link_type, (type_at, at) in _TYPED.items()
+}
 
 
 def segment(link_type: int, data: bytes) -> Segment | None:
+    size = len(data)
+    if link_type in _PLAIN and size >= 54:
+        unpack, at = _PLAIN[link_type]
+        kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
+        is_plain = kind == 0x800 and version == 0x45 and protocol == _TCP and not fragment & 0x3FFF
+        if is_plain and at + length == size and length >= 40:
+            return key, seq, ack, flags, data[at + 20 + (offset >> 4) * 4 :], 0
     if link_type in _TYPED:
         type_at, at = _TYPED[link_type]
         while (ether_type := data[type_at : type_at + 2]) not in _IP:
@@ -40,7 +52,6 @@ def segment(link_type: int, data: bytes) -> Segment | None:
         at = _UNTYPED[link_type]
     else:
         return None
-    size = len(data)
     if size < at + 40:
         return None
     version, length, fragment, protocol = _ipv4(data, at)

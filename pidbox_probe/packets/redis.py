@@ -48,7 +48,7 @@ class RedisConnection:
     def _on_broadcast(
         self, t: float, channel: bytes, data: bytes, size: int, published: bool
     ) -> None:
-        peers, sightings, read = self._peers, self._sightings, partial(messages.unwrap, data)
+        peers, sightings, read = self._peers, self._sightings, messages.unwrap
         if channel.endswith(_WORKER_EVENTS):
             sightings.worker_event(t, data, read, published)
         elif channel.endswith(_SUFFIX):
@@ -58,7 +58,7 @@ class RedisConnection:
                 # Through Sentinel one command may be published under both spellings.
                 via = "{db}" if b"/{db}." in channel else ""
                 if published:
-                    sightings.published(t, control[0], read(), peers, via, direct=False)
+                    sightings.published(t, control[0], data, read, peers, via, direct=False)
                 else:
                     sightings.delivered(t, control[0], data, read, peers, peers.client + via, None)
 
@@ -68,7 +68,7 @@ class RedisConnection:
         )
         if namespace and self._sightings.wants(namespace):
             self._peers.control_bytes += size
-            self._sightings.replied(t, namespace, messages.unwrap(data), self._peers, published)
+            self._sightings.replied(t, namespace, data, messages.unwrap, self._peers, published)
 
     def _on_binding(self, t: float, items: list[bytes], exists: bool) -> None:
         match = next(filter(None, (_BINDINGS_KEY.search(item[-400:]) for item in items)), None)

@@ -1,13 +1,19 @@
 """Messages in a capture to events, the same for AMQP and Redis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ..bounded import Recent
-from ..events import Command, Delivery, Event, Undecoded
+from ..events import Command, Delivery, Event, Reply, Undecoded
 from ..protocol import messages
 from ..protocol.messages import Message
+
+# A message as its transport carries it.
+Wire = TypeVar("Wire", bound=Hashable)
+# How long after a message its copies are taken to be the same one, for the caller's timeout.
+_FRESH_S = 1.0
 
 
 class Peers:
@@ -34,66 +40,88 @@ class Peers:
 
 
 class Sightings:
-    """Each copy of a message has the same bytes, so it is decoded once: `key` stands for them."""
+    """Each copy of a message has the same bytes, so it is `read` and decoded once."""
 
     def __init__(self, namespace: str | None) -> None:
         self.events: list[Event] = []
         self.namespaces: Recent[str, None] = Recent(100)
         self._only = namespace
         self._commands: Recent[int, Command | Undecoded] = Recent(256)
+        self._replies: Recent[int, Reply | Undecoded] = Recent(256)
         self._heartbeats: Recent[int, None] = Recent(4096)
 
     def wants(self, namespace: str) -> bool:
-        self.namespaces.put(namespace, None)
+        if namespace not in self.namespaces:
+            self.namespaces.put(namespace, None)
         return self._only in (None, namespace)
 
     def published(
-        self, t: float, namespace: str, message: Message, peers: Peers, via: str, direct: bool
+        self,
+        t: float,
+        namespace: str,
+        wire: Wire,
+        read: Callable[[Wire], Message],
+        peers: Peers,
+        via: str,
+        direct: bool,
     ) -> None:
-        event = messages.command(t, "capture", namespace, message, via=via, client=peers.client)
-        self.events.append(
-            replace(event, direct=True) if direct and isinstance(event, Command) else event
+        event = copy = messages.command(
+            t, "capture", namespace, read(wire), via=via, client=peers.client
         )
+        if isinstance(event, Command):
+            # A copy does not show who sent it, unless its body does.
+            sender = event.sender if event.method == "hello" else None
+            copy = replace(event, client=None, sender=sender)
+            event = replace(event, direct=True) if direct else event
+        self._commands.put(hash((namespace, wire)), copy)
+        self.events.append(event)
 
     def delivered(
         self,
         t: float,
         namespace: str,
-        key: object,
-        read: Callable[[], Message],
+        wire: Wire,
+        read: Callable[[Wire], Message],
         peers: Peers,
         via: str,
         worker: str | None,
     ) -> None:
-        cache_key = hash((namespace, key))
-        event = self._commands.get(cache_key)
-        if event is None or t - event.t > 1:
-            event = self._commands.put(
-                cache_key, messages.command(t, "delivery", namespace, read())
-            )
-        event = replace(event, t=t, via=via)
+        event = self._commands.get(key := hash((namespace, wire)))
+        if event is None or t - event.t > _FRESH_S:
+            event = self._commands.put(key, messages.command(t, "delivery", namespace, read(wire)))
+        event, client = replace(event, t=t, source="delivery", via=via), peers.client
         if isinstance(event, Command):
             self.events.append(
-                Delivery(t, "capture", worker or peers.client, event, bool(worker), peers.client)
+                Delivery(t, "capture", worker or client, event, bool(worker), client)
             )
         else:
             self.events.append(event)
 
     def replied(
-        self, t: float, namespace: str, message: Message, peers: Peers, published: bool
+        self,
+        t: float,
+        namespace: str,
+        wire: Wire,
+        read: Callable[[Wire], Message],
+        peers: Peers,
+        published: bool,
     ) -> None:
-        source, via, client = (
-            ("capture", "", peers.client) if published else ("delivery", peers.client, None)
+        event = self._replies.get(key := hash((namespace, wire))) or self._replies.put(
+            key, messages.reply(t, "delivery", namespace, read(wire))
         )
-        event = messages.reply(t, source, namespace, message, via=via, client=client)
-        self.events.append(event)
-        if published and not isinstance(event, Undecoded):
+        if not published:
+            event = replace(event, t=t, via=peers.client)
+        elif isinstance(event, Reply):
+            event = replace(event, t=t, source="capture", client=peers.client)
             peers.note_worker(event.worker)
+        else:
+            event = replace(event, t=t, source="capture")
+        self.events.append(event)
 
     def worker_event(
-        self, t: float, key: object, read: Callable[[], Message], published: bool
+        self, t: float, wire: Wire, read: Callable[[Wire], Message], published: bool
     ) -> None:
-        if hash(key) not in self._heartbeats:
-            self._heartbeats.put(hash(key), None)
-            if news := messages.heartbeat(t, "heartbeat" if published else "gossip", read()):
+        if hash(wire) not in self._heartbeats:
+            self._heartbeats.put(hash(wire), None)
+            if news := messages.heartbeat(t, "heartbeat" if published else "gossip", read(wire)):
                 self.events.append(news)

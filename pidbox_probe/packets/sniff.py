@@ -10,8 +10,9 @@ from typing import Any
 from ..errors import ProbeError
 from ..events import Gap
 from ..protocol.text import clip
-from .files import MAX_PACKET_BYTES, Arrival, load_scapy
+from .files import Arrival, load_scapy
 
+_SNAP_BYTES = 2**18
 _SOL_PACKET, _PACKET_STATISTICS = 263, 6
 
 
@@ -49,10 +50,10 @@ def sniff(interface: str, capture_filter: str) -> Iterator[Arrival]:
 def _packets(listener: Any, link_types: dict[Any, int]) -> Iterator[Arrival]:
     checked = time.time()
     while True:
-        layer, data, t = listener.recv_raw(MAX_PACKET_BYTES)
+        layer, data, t = listener.recv_raw(_SNAP_BYTES)
         now = time.time()
         if data:
-            yield t or now, link_types.get(layer, -1), data
+            yield [(t or now, link_types.get(layer, -1), data)]
         if now - checked > 1 and sys.platform == "linux":
             _, dropped = struct.unpack(
                 "II", listener.ins.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)

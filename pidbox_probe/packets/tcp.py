@@ -24,6 +24,7 @@ _SWEEP_S = 0.05
 _WRAP, _HALF = 2**32 - 1, 2**31
 _FAR = 2**28
 _OVERHEAD = 200
+_CONTROL = SYN | ACK | FIN | RST
 _MISSING = "packets are missing from the capture"
 
 
@@ -56,7 +57,7 @@ def _ahead(seq: int, of: int) -> int:
 
 def _acks_unseen(one: _Direction, ack: int | None) -> bool:
     # A FIN is acked as one byte.
-    return ack is not None and one.peer.next is not None and 1 < _ahead(ack, one.peer.next) < _FAR
+    return ack is not None and one.peer.next is not None and 1 < ack - one.peer.next & _WRAP < _FAR
 
 
 class Reassembler:
@@ -75,6 +76,19 @@ class Reassembler:
         if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
             self.sweep(t)
         one = self._directions.get(key)
+        if (
+            one
+            and seq == one.next
+            and flags & _CONTROL == ACK
+            and (ack == one.peer.next or not _acks_unseen(one, ack))
+            and not (self._waiting or self._held or cut)
+        ):
+            # The usual segment, with nothing to wait for.
+            one.ack = ack
+            if payload:
+                one.next, one.t = (seq + len(payload)) & _WRAP, t
+                one.reader.data(t, one.side, payload)
+            return
         if flags & SYN:
             one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
         elif one is None:
@@ -83,11 +97,7 @@ class Reassembler:
             one = self._open(t, key)
         if flags & ACK:
             one.ack = ack
-        is_next = seq == one.next and (ack == one.peer.next or not _acks_unseen(one, one.ack))
-        if is_next and payload and not (self._waiting or self._held or cut):
-            one.next, one.t = (seq + len(payload)) & _WRAP, t
-            one.reader.data(t, one.side, payload)
-        elif (payload or cut) and not flags & RST:
+        if (payload or cut) and not flags & RST:
             self._on_payload(t, one, seq, payload, cut)
         if flags & (FIN | RST):
             first = one.peer if one.side else one

@@ -71,13 +71,16 @@ class Lines(Listener):
             self._lines.append(self.undecoded(message))
 
 
+_MILLISECONDS = [f".{n:03d}" for n in range(1000)]
+
+
 @lru_cache(maxsize=4)
 def _second(second: int) -> str:
     return time.strftime("%H:%M:%S", time.gmtime(second))
 
 
 def clock(t: float) -> str:
-    return f"{_second(int(t))}.{int(t % 1 * 1000):03d}"
+    return _second(int(t)) + _MILLISECONDS[int(t % 1 * 1000)]
 
 
 def _line(t: float, kind: str, method: str, ticket: str | None, text: str) -> str:

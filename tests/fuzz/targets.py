@@ -84,7 +84,7 @@ def _connection(data):
         ports = (40_000, 5672)[:: -1 if side else 1]
         segments.append(wire.Segment(number, *ports, sent[side], sent[1 - side], 16, payload))
         sent[side] += len(payload)
-    digest(chain.from_iterable(decode(wire.packets(segments))))
+    digest(chain.from_iterable(decode([wire.packets(segments)])))
 
 
 amqp = resp = _connection

@@ -21,7 +21,7 @@ def sample(name):
 
 
 def events(segments):
-    return list(chain.from_iterable(decode(wire.packets(segments))))
+    return list(chain.from_iterable(decode([wire.packets(segments)])))
 
 
 def piece(segment, start, end):
