@@ -69,10 +69,8 @@ class AmqpConnection:
             self._peers.client_side = 1 - side
         elif isinstance(method, methods.FROM_CLIENT):
             self._peers.client_side = side
-        channel, client = (
-            self._channel(number, isinstance(method, spec.Channel.Open)),
-            self._peers.client,
-        )
+        channel = self._channel(number, isinstance(method, spec.Channel.Open))
+        client = self._peers.client
         if isinstance(method, spec.Queue.Bind):
             control, queue = names.parse_exchange(text(method.exchange)), text(method.queue)
             owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None

@@ -1,6 +1,7 @@
 """How kombu names exchanges, queues, channels and keys, and how we name our own."""
 
 import re
+from functools import lru_cache
 
 OWN_PREFIX = "pidbox-probe."
 REDIS_SEPARATOR = "\x06\x16"
@@ -32,6 +33,7 @@ def mailbox_owner(queue: str, namespace: str) -> str | None:
     return None if owner == queue or queue.startswith(OWN_PREFIX) else owner
 
 
+@lru_cache(maxsize=64)
 def parse_exchange(name: str) -> tuple[str, bool] | None:
     """The namespace of a control exchange, and whether it carries the replies."""
     if not name.endswith(SUFFIX):

@@ -15,6 +15,8 @@ RECONNECT_S = 3.0
 RETRY_PAUSE_S = 1.0
 # A little over Celery's heartbeat period.
 ROLL_CALL_S = 2.3
+# Waking the reader for each message would cost more than reading the message.
+HAND_OVER_S = 0.02
 
 
 class Session(ABC):
@@ -123,9 +125,12 @@ class Tap:
 
     def _serve(self, session: Session) -> None:
         try:
+            due = 0.0
             while not self._stopping.is_set():
-                session.poll(0.05)
-                self._hand_over(session)
+                session.poll(HAND_OVER_S if session.events else 0.05)
+                if session.events and (now := time.monotonic()) >= due:
+                    due = now + HAND_OVER_S
+                    self._hand_over(session)
             session.drain()
         except Lost as why:
             reason = f"lost the broker ({why})"
