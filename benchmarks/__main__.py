@@ -1,8 +1,11 @@
 """Usage: python -m benchmarks [NAME...]. The exit status is 1 if a target is missed."""
 
+import compileall
 import sys
 import tempfile
 from pathlib import Path
+
+import pidbox_probe
 
 from . import files, live
 from .measure import Bench
@@ -16,6 +19,7 @@ BENCHMARKS = {
         live.million,
         live.broker,
         files.decode,
+        files.decode_quiet,
         files.report,
     )
 }
@@ -24,6 +28,8 @@ BENCHMARKS = {
 def main(names):
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"no benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}")
+    # As an installation would have it.
+    compileall.compile_dir(Path(pidbox_probe.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder, Bench(Path(folder)) as bench:
         for name in names or BENCHMARKS:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)

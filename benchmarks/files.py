@@ -57,29 +57,35 @@ def _write(path, segments, repeats):
     return path
 
 
-def decode(bench):
-    """30,000 tasks and 3,000 filtered pings on four workers, and the same ten times over"""
-    segments, port = _traffic(bench)
-    small, large = (_write(bench.folder / f"{n}.pcap", segments, n) for n in (1, 10))
-    del segments
+def _beside_tshark(bench, events):
+    segments, port = _traffic(bench, events)
+    path = _write(bench.folder / "single.pcap", segments, 1)
     shown = 'amqp.method.arguments.exchange contains "pidbox"'
-    peer = bench.run(
-        program("tshark"), "-r", small, "-d", f"tcp.port=={port},amqp", "-Y", shown, times=3
-    )
-    ours, tenfold = bench.run(PROBE, "decode", small, times=3), bench.run(PROBE, "decode", large)
+    tshark = (program("tshark"), "-r", path, "-d", f"tcp.port=={port},amqp", "-Y", shown)
+    peer, ours = bench.in_turns(tshark, (PROBE, "decode", path), times=7)
+    bench.say(f"tshark, {path.stat().st_size / 1e6:.0f} MB", peer)
+    bench.say("probe decode", ours)
+    return segments, ours, ours.cpu_s / peer.cpu_s
+
+
+def decode(bench):
+    """30,000 tasks with events and 3,000 filtered pings on four workers; then ten times that"""
+    segments, ours, ratio = _beside_tshark(bench, events=True)
+    bench.check("CPU, ours over the peer's", ratio, 0.333)
+    large = _write(bench.folder / "tenfold.pcap", segments, 10)
+    del segments
+    tenfold = bench.run(PROBE, "decode", large)
     (check := bench.start(PROBE, "report", large, "--json")).cost()
     totals = json.loads(check.out.read_text())["totals"]
-    assert (totals["commands"], totals["discarded"], totals["gaps"]) == (
-        10 * PINGS,
-        30 * PINGS,
-        0,
-    ), totals
-    bench.say(f"tshark, {small.stat().st_size / 1e6:.0f} MB", peer)
-    bench.say("probe decode", ours)
+    assert [totals[key] for key in ("commands", "discarded", "gaps")] == [10 * PINGS, 30 * PINGS, 0]
     bench.say(f"probe decode, {large.stat().st_size / 1e6:.0f} MB", tenfold)
-    bench.check("CPU, ours over the peer's", ours.cpu_s / peer.cpu_s, 0.333)
     bench.check("peak memory in MB", max(ours.peak_mb, tenfold.peak_mb), 150)
     bench.check("CPU, tenfold over single", tenfold.cpu_s / ours.cpu_s, 11)
+
+
+def decode_quiet(bench):
+    """the same without task events, which leaves tshark less to dissect"""
+    bench.check("CPU, ours over the peer's", _beside_tshark(bench, events=False)[2], 0.333)
 
 
 def report(bench):

@@ -42,8 +42,11 @@ def ping(bench):
     (bench.folder / "empty.py").write_text(
         f"import celery\napp = celery.Celery(broker={vhost.url!r})"
     )
-    ours = bench.run(PROBE, "ping", ALPHA, "-b", vhost.url, times=9)
-    peer = bench.run(BIN / "celery", "-A", "empty", "inspect", "ping", "-d", ALPHA, times=9)
+    ours, peer = bench.in_turns(
+        (PROBE, "ping", ALPHA, "-b", vhost.url),
+        (BIN / "celery", "-A", "empty", "inspect", "ping", "-d", ALPHA),
+        times=9,
+    )
     bench.say("probe ping", ours)
     bench.say("celery inspect ping", peer)
     bench.check("CPU, ours over the peer's", ours.cpu_s / peer.cpu_s, 0.6)

@@ -99,6 +99,11 @@ class Bench(ExitStack):
     def run(self, *command, times=1, env=None):
         return middle(self.start(*command, env=env).cost() for _ in range(times))
 
+    def in_turns(self, *commands, times):
+        """So that a change in the machine's speed falls on each alike."""
+        rounds = [[self.run(*command) for command in commands] for _ in range(times)]
+        return [middle(costs) for costs in zip(*rounds, strict=True)]
+
     def say(self, what, figure):
         print(f"  {what:44} {figure}", flush=True)
 

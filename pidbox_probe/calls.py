@@ -15,13 +15,11 @@ from msgspec.structs import replace
 from .bounded import Recent
 from .events import (
     AT_ORIGIN,
-    Ack,
     Command,
     Coverage,
     Deliveries,
     Delivery,
     Event,
-    Handed,
     Replies,
     Reply,
     Started,
@@ -92,7 +90,6 @@ class Listener:
     def on_delivery(self, call: Call, delivery: Delivery) -> None: ...
     def on_reply(self, call: Call, reply: Reply) -> None: ...
     def on_undecoded(self, message: Undecoded) -> None: ...
-    def on_task(self, event: Handed | Ack) -> None: ...
     def on_event(self, event: Event) -> None: ...
     def on_settled(self, call: Call, reach: Reach) -> None: ...
 
@@ -138,8 +135,6 @@ class Calls:
         self.limit: int | None = None
         self._open: deque[Call] = deque()
         self._weight = 0
-        # No open call runs out before this.
-        self._due = 0.0
         self._twins: dict[str, _Twins] = {}
         self._tickets: dict[str, Call] = {}
         self._overdue: Recent[str, Command] = Recent(2000)
@@ -156,15 +151,9 @@ class Calls:
         """False if the event was refused, being past the limit."""
         if not self._anchored:
             self.selection, self._anchored = self.selection.anchored(event.t), True
-        if event.t > self.now:
-            self.now = event.t
-        if self._orphans or self._weight > MAX_OPEN_WEIGHT or event.t >= self._due:
+        if event.t > self.now or self._weight > MAX_OPEN_WEIGHT:
             self.advance(event.t)
         # isinstance is slow on these classes, and this runs for every event.
-        if type(event) is Handed or type(event) is Ack:
-            for listener in self.listeners:
-                listener.on_task(event)
-            return True
         if type(event) is Command:
             return self._on_command(event) is not None
         if type(event) is Reply:
@@ -196,10 +185,8 @@ class Calls:
         pending = self._open
         while pending and (pending[0].t < t - OPEN_S or self._weight > MAX_OPEN_WEIGHT):
             self._settle(pending.popleft())
-        self._due = pending[0].t + OPEN_S if pending else t + 1
 
     def finish(self) -> None:
-        self._due = 0.0
         for ticket in list(self._orphans):
             self._adopt(ticket)
         while self._open:

@@ -73,12 +73,21 @@ class Tally(Listener):
 
     def feed(self, events: Iterable[Event]) -> list[Event]:
         """Returns the events that were taken."""
-        calls, taken = self.calls, []
+        calls, on_task, taken = self.calls, self._consumers.on_task, list[Event]()
         for event in events:
+            # These are most of a capture, and no part of any call.
+            if type(event) is Handed or type(event) is Ack:
+                if calls.selection.has_time(t := event.t):
+                    on_task(event)
+                if t > calls.now:
+                    calls.now = t
+                taken.append(event)
+                continue
             if type(event) is Started and calls.now:
                 self._timeline.extend(calls.now)
             if calls.feed(event):
                 taken.append(event)
+        calls.advance(calls.now)
         return taken
 
     def on_command(self, call: Call, command: Command) -> None:
@@ -112,11 +121,6 @@ class Tally(Listener):
     def on_undecoded(self, message: Undecoded) -> None:
         reason = message.reason if has_room(self._undecoded, message.reason, MAX_NOTES) else OTHER
         self._undecoded[reason] += 1
-
-    def on_task(self, event: Handed | Ack) -> None:
-        selection = self.calls.selection
-        if selection.since.seconds <= event.t <= selection.until.seconds:
-            self._consumers.on_task(event)
 
     def on_event(self, event: Event) -> None:
         selection = self.calls.selection

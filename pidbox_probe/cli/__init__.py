@@ -57,4 +57,7 @@ def run(arguments: list[str] | None = None) -> int:
 def main() -> None:
     # Each message makes short-lived tuples, and no cycles for the collector to find.
     gc.set_threshold(50_000)
-    sys.exit(run())
+    status = run()
+    # Nothing is left to close, so spare the exit its search for cycles.
+    gc.freeze()
+    sys.exit(status)

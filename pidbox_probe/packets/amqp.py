@@ -65,13 +65,14 @@ class AmqpConnection:
         return None
 
     def _on_rare(self, side: int, t: float, number: int, method: Any) -> None:
-        if isinstance(method, methods.FROM_BROKER):
+        kind = type(method)
+        if kind in methods.FROM_BROKER:
             self._peers.client_side = 1 - side
-        elif isinstance(method, methods.FROM_CLIENT):
+        elif kind in methods.FROM_CLIENT:
             self._peers.client_side = side
-        channel = self._channel(number, isinstance(method, spec.Channel.Open))
+        channel = self._channel(number, kind is spec.Channel.Open)
         client = self._peers.client
-        if isinstance(method, spec.Queue.Bind):
+        if kind is spec.Queue.Bind:
             control, queue = names.parse_exchange(text(method.exchange)), text(method.queue)
             owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None
             if (
@@ -81,31 +82,31 @@ class AmqpConnection:
                 and len(self._mailboxes) < 100
             ):
                 self._mailboxes[queue] = owner
-        elif isinstance(method, Basic.Qos):
+        elif kind is Basic.Qos:
             for consumer in channel.qos(method.prefetch_count, method.global_qos):
                 channel.announce(t, consumer, client, self._worker)
-        elif isinstance(method, Basic.Consume):
+        elif kind is Basic.Consume:
             channel.starting = [*channel.starting[-100:], (text(method.queue), method.no_ack)]
             if method.nowait:
                 self._on_consuming(t, channel, text(method.consumer_tag), -1)
-        elif isinstance(method, Basic.ConsumeOk):
+        elif kind is Basic.ConsumeOk:
             if channel.starting:
                 self._on_consuming(t, channel, text(method.consumer_tag), 0)
-        elif isinstance(method, Basic.Cancel):
+        elif kind is Basic.Cancel:
             # It stays known, since deliveries may still be on their way.
             self._on_cancelled(t, channel.consumers.get(text(method.consumer_tag)))
-        elif isinstance(method, Basic.Reject):
-            channel.settle(t, method.delivery_tag or 0, False, "reject")
-        elif isinstance(method, Basic.Nack):
+        elif kind is Basic.Reject:
+            channel.settle(t, method.delivery_tag, False, "reject")
+        elif kind is Basic.Nack:
             if side == self._peers.client_side:
                 channel.settle(t, method.delivery_tag, method.multiple, "nack")
-        elif isinstance(method, Basic.Recover):
+        elif kind is Basic.Recover:
             channel.settle(t, 0, True, "dropped")
-        elif isinstance(method, Basic.Return):
+        elif kind is Basic.Return:
             self._closed(t, "return", method, [])
-        elif isinstance(method, spec.Channel.Close):
+        elif kind is spec.Channel.Close:
             self._closed(t, "channel", method, [number])
-        elif isinstance(method, spec.Connection.Close):
+        elif kind is spec.Connection.Close:
             self._closed(t, "connection", method, list(self._channels))
 
     def _on_consuming(self, t: float, channel: Channel, tag: str, which: int) -> None:

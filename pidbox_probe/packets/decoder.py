@@ -1,7 +1,8 @@
 """Packets to events. A connection's protocol is told by its bytes, never by its port."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count
 
 from ..events import MAX_TIME, Connection, Coverage, Event, Gap, Note, Started, Stopped
@@ -32,15 +33,14 @@ class _Stream:
         self._bytes = self._tls_records = 0
         self._gap_until = 0.0
         self._early_gap: Gap | None = None
+        self.sinks: list[Callable[[float, bytes], None]] = [
+            partial(self._identify, side) for side in (0, 1)
+        ]
 
-    def data(self, t: float, side: int, data: bytes) -> None:
-        self._bytes += len(data)
-        if self._meaning:
-            self._meaning.sides[side].feed(t, data)
-        elif self._protocol is None:
-            self._identify(t, side, data)
-
-    def _identify(self, t: float, side: int, new: bytes) -> None:
+    def _identify(self, side: int, t: float, new: bytes) -> None:
+        if self._protocol:
+            return
+        self._bytes += len(new)
         data = self._unread[side] + new
         keep_from, is_amqp = next_frame(data)
         array = ARRAY_START.search(data)
@@ -54,8 +54,9 @@ class _Stream:
             self._meaning = kind(self._peers, self._sightings, self._on_damage)
             if self._early_gap:
                 self._sightings.events.append(self._early_gap)
-            self._meaning.sides[1 - side].feed(t, self._unread[1 - side])
-            self._meaning.sides[side].feed(t, data)
+            self.sinks = [one.feed for one in self._meaning.sides]
+            self.sinks[1 - side](t, self._unread[1 - side])
+            self.sinks[side](t, data)
         else:
             self._tls_records += bool(_TLS_RECORD.match(new))
             if self._tls_records >= 3 or self._bytes > MAX_UNIDENTIFIED_BYTES:
@@ -84,31 +85,22 @@ class _Stream:
         if self._meaning:
             self._meaning.end(t)
 
-    def close(self, t: float) -> None:
+    def close(self, t: float, total_bytes: int) -> None:
         peers, events = self._peers, self._sightings.events
         protocol = self._protocol or ("tls" if self._tls_records else "other")
         if self._protocol is None and protocol == "other" and self._early_gap:
             # Too little of it was captured to tell that it was not a broker's.
             events.append(self._early_gap)
-        if self._bytes:
-            counts = (
-                self._bytes,
-                peers.control_bytes,
-                peers.publishes,
-                peers.deliveries,
-                peers.acks,
-            )
-            events.append(
-                Connection(
-                    t,
-                    "capture",
-                    peers.client,
-                    peers.server,
-                    protocol,
-                    *counts,
-                    tuple(peers.workers),
-                )
-            )
+        if total_bytes:
+            counts = (peers.control_bytes, peers.publishes, peers.deliveries, peers.acks)
+            ends, workers = (peers.client, peers.server), tuple(peers.workers)
+            events.append(Connection(t, "capture", *ends, protocol, total_bytes, *counts, workers))
+
+
+def _with_sane_times(packets: list[link.Packet], now: float) -> Iterator[link.Packet]:
+    for t, link_type, data in packets:
+        now = t if 0 <= t < _LAST_TIME else now
+        yield now, link_type, data
 
 
 def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterator[list[Event]]:
@@ -118,36 +110,32 @@ def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterato
         lambda first, second: _Stream(Peers(next(serials), first, second), sightings)
     )
     events, unknown_links = sightings.events, set[int]()
-    find_segment, feed = link.segment, streams.feed
     now = idle_s = 0.0
     has_started = False
     for packets in arrivals:
         if not isinstance(packets, list):
             events.append(packets)
-            packets = []
-        elif packets:
-            idle_s = 0.0
-        else:
+        elif not packets:
             idle_s += PAUSE_S
             streams.sweep(now + idle_s)
-        for t, link_type, data in packets:
-            if now < t < _LAST_TIME:
-                now = t
-            elif not 0 <= t < _LAST_TIME:
-                t = now
+        else:
+            times, link_types, _ = zip(*packets, strict=True)
+            if min(times) < 0 or (latest := max(times)) >= _LAST_TIME:
+                packets = list(_with_sane_times(packets, now))
+                latest = max(t for t, _, _ in packets)
+            now, idle_s = max(now, latest), 0.0
             if not has_started:
-                has_started = True
+                has_started, t = True, packets[0][0]
                 events.append(Started(t, "capture", "", "", namespace))
                 events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            if segment := find_segment(link_type, data):
-                feed(t, segment)
-            elif link_type not in link.LINK_TYPES and link_type not in unknown_links:
+            streams.feed(link.segments(packets))
+            for link_type in sorted(set(link_types) - link.LINK_TYPES - unknown_links):
                 unknown_links.add(link_type)
                 text = (
                     f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
                     "interface, or with -i any."
                 )
-                events.append(Note(t, "capture", "link", text))
+                events.append(Note(now, "capture", "link", text))
         yield events[:]
         events.clear()
     streams.finish(now)

@@ -9,8 +9,8 @@ from struct import Struct
 
 # Time, link type, bytes.
 Packet = tuple[float, int, bytes]
-# Addresses and ports (source first in each), seq, ack, flags, payload, bytes cut off.
-Segment = tuple[bytes, int, int, int, bytes, int]
+# Time, addresses and ports (source first in each), seq, ack, flags, payload, bytes cut off.
+Segment = tuple[float, bytes, int, int, int, bytes, int]
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 ETHERNET = 1
@@ -34,14 +34,29 @@ _PLAIN = {
 }
 
 
-def segment(link_type: int, data: bytes) -> Segment | None:
+def segments(packets: list[Packet]) -> list[Segment]:
+    found: list[Segment] = []
+    for t, link_type, data in packets:
+        size = len(data)
+        if link_type in _PLAIN and size >= 54:
+            unpack, at = _PLAIN[link_type]
+            kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
+            if (
+                kind == 0x800
+                and version == 0x45
+                and protocol == _TCP
+                and not fragment & 0x3FFF
+                and at + length == size
+            ):
+                found.append((t, key, seq, ack, flags, data[at + 20 + (offset >> 4) * 4 :], 0))
+                continue
+        if segment := _segment(t, link_type, data):
+            found.append(segment)
+    return found
+
+
+def _segment(t: float, link_type: int, data: bytes) -> Segment | None:
     size = len(data)
-    if link_type in _PLAIN and size >= 54:
-        unpack, at = _PLAIN[link_type]
-        kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
-        is_plain = kind == 0x800 and version == 0x45 and protocol == _TCP and not fragment & 0x3FFF
-        if is_plain and at + length == size and length >= 40:
-            return key, seq, ack, flags, data[at + 20 + (offset >> 4) * 4 :], 0
     if link_type in _TYPED:
         type_at, at = _TYPED[link_type]
         while (ether_type := data[type_at : type_at + 2]) not in _IP:
@@ -77,7 +92,7 @@ def segment(link_type: int, data: bytes) -> Segment | None:
     seq, ack, offset, flags = _tcp(data, start + 4)
     payload_at = start + (offset >> 4) * 4
     cut = max(end - max(size, payload_at), 0) if end > size else 0
-    return addresses + data[start : start + 4], seq, ack, flags, data[payload_at:end], cut
+    return t, addresses + data[start : start + 4], seq, ack, flags, data[payload_at:end], cut
 
 
 def reverse(key: bytes) -> bytes:

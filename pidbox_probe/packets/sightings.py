@@ -106,8 +106,11 @@ class Sightings:
         peers: Peers,
         published: bool,
     ) -> None:
-        event = self._replies.get(key := hash((namespace, wire))) or self._replies.put(
-            key, messages.reply(t, "delivery", namespace, read(wire))
+        # RabbitMQ may reorder the headers, so a reply's copy has other bytes.
+        message = read(wire)
+        key = hash((namespace, message.body, str(message.content_type), message.mark()))
+        event = self._replies.get(key) or self._replies.put(
+            key, messages.reply(t, "delivery", namespace, message)
         )
         if not published:
             event = replace(event, t=t, via=peers.client)

@@ -6,7 +6,7 @@ too, so that a reader sees a message before what it caused.
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from math import inf
 from typing import Any, Protocol
@@ -31,14 +31,19 @@ _MISSING = "packets are missing from the capture"
 class Reader(Protocol):
     """Takes one connection's bytes. Side 0 is the one that was seen first."""
 
-    def data(self, t: float, side: int, data: bytes) -> None: ...
+    # By side. A reader may change them as it learns what the bytes are.
+    sinks: list[Callable[[float, bytes], None]]
+
     def gap(self, t: float, side: int, reason: str) -> None: ...
     def end(self, t: float) -> None: ...
-    def close(self, t: float) -> None: ...
+    def close(self, t: float, total_bytes: int) -> None: ...
 
 
 class _Direction:
-    __slots__ = ("ack", "isn", "key", "next", "peer", "pending", "reader", "side", "since", "t")
+    __slots__ = (
+        *("key", "reader", "side", "peer", "next", "isn", "ack"),
+        *("pending", "t", "since", "size"),
+    )
     peer: "_Direction"
 
     def __init__(self, key: bytes, reader: Reader, side: int) -> None:
@@ -49,6 +54,10 @@ class _Direction:
         # By seq: time, payload, bytes cut off, ack.
         self.pending: dict[int, tuple[float, bytes, int, int | None]] = {}
         self.t = self.since = 0.0
+        self.size = 0
+
+    def give(self, t: float, data: bytes) -> None:
+        self.reader.sinks[self.side](t, data)
 
 
 def _ahead(seq: int, of: int) -> int:
@@ -71,24 +80,28 @@ class Reassembler:
         self._bytes = 0
         self._next_sweep = 0.0
 
-    def feed(self, t: float, segment: Segment) -> None:
-        key, seq, ack, flags, payload, cut = segment
-        if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
-            self.sweep(t)
-        one = self._directions.get(key)
-        if (
-            one
-            and seq == one.next
-            and flags & _CONTROL == ACK
-            and (ack == one.peer.next or not _acks_unseen(one, ack))
-            and not (self._waiting or self._held or cut)
-        ):
-            # The usual segment, with nothing to wait for.
+    def feed(self, segments: Iterable[Segment]) -> None:
+        directions, waiting, held = self._directions, self._waiting, self._held
+        for t, key, seq, ack, flags, payload, cut in segments:
+            if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
+                self.sweep(t)
+            one = directions.get(key)
+            if (
+                one is None
+                or seq != one.next
+                or flags & _CONTROL != ACK
+                or (ack != one.peer.next and _acks_unseen(one, ack))
+                or (waiting or held or cut)
+            ):
+                self._on_unusual(one, (t, key, seq, ack, flags, payload, cut))
+                continue
             one.ack = ack
-            if payload:
-                one.next, one.t = (seq + len(payload)) & _WRAP, t
-                one.reader.data(t, one.side, payload)
-            return
+            if size := len(payload):
+                one.next, one.t, one.size = (seq + size) & _WRAP, t, one.size + size
+                one.reader.sinks[one.side](t, payload)
+
+    def _on_unusual(self, one: _Direction | None, segment: Segment) -> None:
+        t, key, seq, ack, flags, payload, cut = segment
         if flags & SYN:
             one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
         elif one is None:
@@ -155,7 +168,8 @@ class Reassembler:
             return
         one.next, one.t = (seq + len(payload) + cut) & _WRAP, max(t, one.t)
         if known < len(payload):
-            self._call(one.t, one.reader.data, one.side, payload[known:], size=len(payload))
+            one.size += len(payload) - known
+            self._call(one.t, one.give, payload[known:], size=len(payload))
         if cut:
             self._call(one.t, one.reader.gap, one.side, "packets were cut short by the snap length")
 
@@ -237,7 +251,7 @@ class Reassembler:
             self._directions.pop(side.key, None)
             if _acks_unseen(side.peer, side.peer.ack):
                 self._call(side.t, side.reader.gap, side.side, _MISSING)
-        self._call(max(t, one.t, one.peer.t), one.reader.close)
+        self._call(max(t, one.t, one.peer.t), one.reader.close, one.size + one.peer.size)
 
     def finish(self, t: float) -> None:
         for one in list(self._waiting):

@@ -24,10 +24,13 @@ class Message(NamedTuple):
     # Set when the body was too large to keep.
     dropped_bytes: int = 0
 
+    def mark(self) -> str:
+        """What tells it from another message with the same body."""
+        return f"{self.tag} {self.headers.get('clock')} {self.headers.get('ticket')}"
+
     def digest(self, namespace: str, content: bytes) -> str:
         """A hash of a secret would confirm a guess at it, so `content` must hold none."""
-        headers = self.headers
-        mark = f"{namespace} {self.tag} {headers.get('clock')} {headers.get('ticket')} "
+        mark = f"{namespace} {self.mark()} "
         return blake2b(mark.encode(errors="replace") + content, digest_size=8).hexdigest()
 
     def load(self) -> Any:

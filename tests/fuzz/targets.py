@@ -6,6 +6,7 @@ import pickle
 import struct
 import tempfile
 import zlib
+from functools import partial
 from itertools import chain
 
 import msgpack
@@ -51,15 +52,16 @@ class _Checker:
 
     def __init__(self, *_):
         self._runs = [b"", b""]
+        self.sinks = [partial(self._take, side) for side in (0, 1)]
 
-    def data(self, _t, side, data):
+    def _take(self, side, _t, data):
         self._runs[side] += data
         assert self._runs[side] in STREAM
 
     def gap(self, _t, side, _reason):
         self._runs[side] = b""
 
-    def end(self, _t):
+    def end(self, *_):
         pass
 
     close = end
@@ -73,7 +75,7 @@ def tcp(data):
         seq, ack = (at - 100 - bool(flags & wire.SYN)) % 2**32, (ack - 100) % 2**32
         t += (pause / 128) ** 3
         payload = STREAM[at : at + size % 64]
-        streams.feed(t, (bytes(8) + b"".join(ports), seq, ack, flags, payload, max(cut - 240, 0)))
+        streams.feed([(t, bytes(8) + b"".join(ports), seq, ack, flags, payload, max(cut - 240, 0))])
     streams.finish(t)
 
 
