@@ -1,12 +1,12 @@
 """Percentiles in bounded memory."""
 
 from collections import defaultdict
-from math import ceil, floor, inf, log
+from math import ceil, floor, inf, log2
 
 from ..events import Record
 
 # Each bucket is 1% wider than the last, so a percentile is off by 0.5% at most.
-_STEP = log(1.01)
+_STEP = log2(1.01)
 _SMALLEST_S = 1e-6
 
 
@@ -26,7 +26,7 @@ class Histogram:
     def add(self, seconds: float) -> None:
         if seconds < 0:
             seconds = 0.0
-        self._buckets[floor(log(seconds + _SMALLEST_S) / _STEP)] += 1
+        self._buckets[floor(log2(seconds + _SMALLEST_S) / _STEP)] += 1
         self.count += 1
         if seconds < self.smallest:
             self.smallest = seconds

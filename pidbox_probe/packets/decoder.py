@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
+from operator import itemgetter
 
 from ..events import MAX_TIME, Connection, Coverage, Event, Gap, Note, Started, Stopped
 from . import link
@@ -18,6 +19,7 @@ from .tcp import Reassembler
 # A stream that shows neither protocol in this many bytes is left alone.
 MAX_UNIDENTIFIED_BYTES = 32 * 2**20
 _LAST_TIME = MAX_TIME - 1.0
+_time = itemgetter(0)
 _TLS_RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
 _OTHER_PROTOCOL = re.compile(rb"SSH-|HTTP/1|(?:GET|POST|PUT|HEAD) /|PRI \* HTTP")
 
@@ -119,17 +121,18 @@ def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterato
             idle_s += PAUSE_S
             streams.sweep(now + idle_s)
         else:
-            times, link_types, _ = zip(*packets, strict=True)
-            if min(times) < 0 or (latest := max(times)) >= _LAST_TIME:
+            times = sorted(map(_time, packets))
+            if times[0] < 0 or (latest := times[-1]) >= _LAST_TIME:
                 packets = list(_with_sane_times(packets, now))
-                latest = max(t for t, _, _ in packets)
+                latest = max(map(_time, packets))
             now, idle_s = max(now, latest), 0.0
             if not has_started:
                 has_started, t = True, packets[0][0]
                 events.append(Started(t, "capture", "", "", namespace))
                 events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            streams.feed(link.segments(packets))
-            for link_type in sorted(set(link_types) - link.LINK_TYPES - unknown_links):
+            streams.feed(segments := link.segments(packets))
+            link_types = {one[1] for one in packets} if len(segments) < len(packets) else set()
+            for link_type in sorted(link_types - link.LINK_TYPES - unknown_links):
                 unknown_links.add(link_type)
                 text = (
                     f"Packets of link type {link_type} were skipped. Capture on an Ethernet "

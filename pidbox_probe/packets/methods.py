@@ -66,11 +66,15 @@ def _decode(kind: Any, payload: bytes) -> Any:
         raise Damaged from None
 
 
-_shared = lru_cache(maxsize=1024)(_decode)
+def _rare(payload: bytes) -> Any:
+    return _decode(RARE[payload[:4]], payload)
+
+
+_shared = lru_cache(maxsize=1024)(_rare)
 
 
 def rare(payload: bytes) -> Any:
-    return (_shared if len(payload) <= MAX_ROUTE_BYTES else _decode)(RARE[payload[:4]], payload)
+    return _shared(payload) if len(payload) <= MAX_ROUTE_BYTES else _rare(payload)
 
 
 @lru_cache(maxsize=1024)
