@@ -1,7 +1,11 @@
 """Benchmarks on captures and recordings."""
 
 import json
+import struct
 from itertools import islice
+from socket import IPPROTO_TCP
+
+from scapy.utils import RawPcapReader
 
 from tests.support import wire
 from tests.support.capture import Capture
@@ -11,7 +15,7 @@ from tests.support.waiting import program, until
 from .measure import PROBE
 
 TASKS, PINGS, WORKERS = 30_000, 3000, [f"celery@w{n}" for n in range(4)]
-MSS = 1448
+MSS, ETHERNET = 1448, 1
 
 
 def startup(bench):
@@ -33,47 +37,56 @@ def _traffic(bench, events):
         until(lambda: sum(w.counts()["started"] for w in fleet.workers.values()) == TASKS)
         fleet.wait_received(PINGS)
     fleet.stop()
-    return wire.segments(path), vhost.port
+    with RawPcapReader(str(path)) as reader:
+        packets = [(about.sec + about.usec / 1e6, data) for data, about in reader]
+    return [(t, data) for t, data in packets if data[23] == IPPROTO_TCP], vhost.port
 
 
-def _write(path, segments, repeats):
-    """Loopback's MTU is 65,536, so segments are cut as an MTU of 1500 would have cut them."""
-    span_s = segments[-1].t - segments[0].t + 10
+def _cut(packet, shift):
+    """Loopback's MTU is 65,536, so a segment is cut as an MTU of 1500 would have cut it.
+
+    The headers stay as they were captured, since tshark dissects their options too.
+    """
+    seq, ack, offset = struct.unpack_from("!IIB", packet, 38)
+    head, data = bytearray(packet[: 34 + offset // 4]), packet[34 + offset // 4 :]
+    for at in range(0, len(data) or 1, MSS):
+        piece = data[at : at + MSS]
+        struct.pack_into("!H", head, 16, len(head) - 14 + len(piece))
+        struct.pack_into("!II", head, 38, (seq + at + shift) % 2**32, ack and (ack + shift) % 2**32)
+        yield bytes(head) + piece
+
+
+def _write(path, packets, repeats):
+    span_s = packets[-1][0] - packets[0][0] + 10
     with path.open("wb") as file:
         for lap in range(repeats):
-            shift = lap * 10**8
             pieces = (
-                one._replace(
-                    t=one.t + lap * span_s,
-                    seq=one.seq + at + shift,
-                    ack=one.ack + shift,
-                    data=one.data[at : at + MSS],
-                )
-                for one in segments
-                for at in range(0, len(one.data) or 1, MSS)
+                (t + lap * span_s, ETHERNET, piece)
+                for t, packet in packets
+                for piece in _cut(packet, lap * 10**8)
             )
             while some := list(islice(pieces, 10_000)):
-                file.write(wire.pcap(wire.packets(some, "ethernet"))[24 if file.tell() else 0 :])
+                file.write(wire.pcap(some)[24 if file.tell() else 0 :])
     return path
 
 
 def _beside_tshark(bench, events):
-    segments, port = _traffic(bench, events)
-    path = _write(bench.folder / "single.pcap", segments, 1)
+    packets, port = _traffic(bench, events)
+    path = _write(bench.folder / "single.pcap", packets, 1)
     shown = 'amqp.method.arguments.exchange contains "pidbox"'
     tshark = (program("tshark"), "-r", path, "-d", f"tcp.port=={port},amqp", "-Y", shown)
     peer, ours = bench.in_turns(tshark, (PROBE, "decode", path), times=7)
     bench.say(f"tshark, {path.stat().st_size / 1e6:.0f} MB", peer)
     bench.say("probe decode", ours)
-    return segments, ours, ours.cpu_s / peer.cpu_s
+    return packets, ours, ours.cpu_s / peer.cpu_s
 
 
 def decode(bench):
     """30,000 tasks with events and 3,000 filtered pings on four workers; then ten times that"""
-    segments, ours, ratio = _beside_tshark(bench, events=True)
+    packets, ours, ratio = _beside_tshark(bench, events=True)
     bench.check("CPU, ours over the peer's", ratio, 0.333)
-    large = _write(bench.folder / "tenfold.pcap", segments, 10)
-    del segments
+    large = _write(bench.folder / "tenfold.pcap", packets, 10)
+    del packets
     tenfold = bench.run(PROBE, "decode", large)
     (check := bench.start(PROBE, "report", large, "--json")).cost()
     totals = json.loads(check.out.read_text())["totals"]
