@@ -91,6 +91,7 @@ class Command(Event, frozen=True, tag="command"):
     client: str | None = None
     sender: str | None = None
     routed: tuple[str, ...] | None = None
+    routed_like: Time | None = None
     direct: bool = False
     accepts: tuple[str, ...] | None = None
     masked: tuple[str, ...] = ()

@@ -15,12 +15,16 @@ from msgspec.structs import replace
 from . import __version__
 from .bounded import Recent
 from .errors import ProbeError
-from .events import KINDS, Bindings, Coverage, Event, Gap, Mailbox, Note, Started
+from .events import KINDS, Bindings, Command, Coverage, Event, Gap, Mailbox, Note, Started
 from .streams import Input
 
 FORMAT = "pidbox-probe recording"
 VERSION = 1
 MAX_LINE_BYTES = 8 * 2**20
+# A longer `routed` would be most of each line, so it is referred to while it stays the same.
+SHORT_ROUTED = 10
+# It is still written now and then, so that a damaged line costs little.
+MAX_REFERENCES = 100
 
 _ENCODER = msgspec.json.Encoder()
 _ANY_EVENT: Any = Union[tuple(KINDS.values())]  # noqa: UP007
@@ -80,6 +84,8 @@ class Writer:
 
     def _open(self, force: bool) -> None:
         self._descriptor, self._size = create(self.path, force), 0
+        self._listed: Command | None = None
+        self._references = 0
         header = {"format": FORMAT, "version": VERSION, "tool": __version__, "part": self._part}
         self._put(_ENCODER.encode(header) + b"\n")
 
@@ -94,14 +100,24 @@ class Writer:
                 "opens. Free some space, or bound the recording with --rotate and --keep."
             ) from None
 
+    def _shortened(self, event: Event) -> Event:
+        if type(event) is not Command or len(event.routed or ()) <= SHORT_ROUTED:
+            return event
+        listed = self._listed
+        if listed and listed.routed == event.routed and self._references < MAX_REFERENCES:
+            self._references += 1
+            return replace(event, routed=None, routed_like=listed.t)
+        self._listed, self._references = event, 0
+        return event
+
     def write(self, events: Sequence[Event]) -> None:
         if self._rotate_bytes is None:
-            self._put(_ENCODER.encode_lines(events))
+            self._put(_ENCODER.encode_lines(map(self._shortened, events)))
             return
         for event in events:
             if self._size >= self._rotate_bytes:
                 self._rotate(event.t)
-            self._put(_ENCODER.encode(event) + b"\n")
+            self._put(_ENCODER.encode(self._shortened(event)) + b"\n")
             if isinstance(event, (Started, Coverage, Bindings)):
                 self._context[type(event)] = event
             elif isinstance(event, Mailbox) and event.exists:
@@ -171,6 +187,7 @@ class Reader:
 
     def __iter__(self) -> Iterator[Event]:
         t, damaged, cut = 0.0, 0, False
+        listed: Command | None = None
         for line in self._lines:
             try:
                 event = _DECODER.decode(line)
@@ -183,6 +200,11 @@ class Reader:
             if damaged:
                 yield from self._damage(damaged, t or event.t, event.t)
                 damaged, cut = 0, False
+            if type(event) is Command:
+                if len(event.routed or ()) > SHORT_ROUTED:
+                    listed = event
+                elif listed and event.routed_like == listed.t:
+                    event = replace(event, routed=listed.routed, routed_like=None)
             t = event.t
             yield event
         yield from self._damage(damaged - cut, t, t)

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from pidbox_probe.events import KINDS
+from pidbox_probe.events import KINDS, Command
+from pidbox_probe.inputs import Inputs
+from pidbox_probe.recording import Writer
+from tests.support.made import command, record, watch
 
 FROZEN = Path(__file__).parent / "frozen"
 SAMPLE = (FROZEN / "format-1.jsonl").read_bytes()
@@ -78,6 +81,35 @@ def test_a_damaged_line_is_counted_and_skipped(damage, report):
     assert damaged["totals"]["commands"] == EXPECTED["totals"]["commands"]
     assert damaged["totals"]["gaps"] == EXPECTED["totals"]["gaps"] + 1
     assert "A damaged line of sample.bin was skipped. (2 times)" in damaged["notes"]
+
+
+PODS = tuple(f"celery@pod-{n:03}" for n in range(200))
+
+
+def commands_in(*paths):
+    batches = Inputs([*map(str, paths)]).batches()
+    return [event for batch in batches for event in batch if isinstance(event, Command)]
+
+
+@pytest.mark.parametrize("rotate_bytes", [None, 20_000])
+def test_a_large_fleet_is_not_listed_on_every_line(rotate_bytes, tmp_path):
+    sent = [command(n / 10, routed=PODS[n // 150 : 3 if n % 7 == 0 else None]) for n in range(400)]
+    writer = Writer(tmp_path / "out", rotate_bytes=rotate_bytes)
+    writer.write([*watch(sent)])
+    writer.close()
+    parts = sorted(tmp_path.iterdir())
+    assert commands_in(*parts) == sent
+    assert sum(part.read_text().count(PODS[-1]) for part in parts) < 15
+    assert all(one.routed for part in parts for one in commands_in(part))
+
+
+def test_a_lost_list_of_workers_is_not_replaced_by_an_older_one(tmp_path, report):
+    path = record(tmp_path / "out", [command(n / 10, routed=PODS[n > 0 :]) for n in range(104)])
+    lines = path.read_bytes().splitlines(keepends=True)
+    del lines[4]
+    path.write_bytes(b"".join(lines))
+    assert [one.routed for one in commands_in(path)] == [PODS, *[None] * 100, PODS[1:], PODS[1:]]
+    assert report(path.read_bytes())["coverage"]["deliveries"] == "inferred"
 
 
 @pytest.mark.parametrize(
