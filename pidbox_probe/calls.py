@@ -8,7 +8,6 @@ gather copies, replies and news of the roster, and is then settled.
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,6 +19,7 @@ from .events import (
     Deliveries,
     Delivery,
     Event,
+    Record,
     Replies,
     Reply,
     Started,
@@ -37,14 +37,14 @@ ORPHAN_WAIT_S = 1.0
 NOBODY: frozenset[str] = frozenset()
 
 
-class Answer(NamedTuple):
+class Answer(Record, frozen=True):
     worker: str
     t: float
     body_bytes: int
     late: bool
 
 
-class Reach(NamedTuple):
+class Reach(Record, frozen=True):
     """Whom a command reached. `wanted` counts those that it was for; None if not known."""
 
     basis: Deliveries
@@ -140,6 +140,7 @@ class Calls:
         self._overdue: Recent[str, Command] = Recent(2000)
         self._orphans: dict[str | None, list[Reply]] = {}
         self._sightings: Recent[str, dict[tuple[str, str], int]] = Recent(20_000)
+        self._routed: tuple[tuple[str, ...], frozenset[str]] = (), NOBODY
         self._sees_deliveries = False
         self._anchored = False
 
@@ -241,7 +242,10 @@ class Calls:
             seen = self.coverage.replies if self.coverage else "partial"
             call.replies = "none" if seen == "none" else "partial"
         if command.routed is not None:
-            call.routed = _as_set(command.routed)
+            # Sources repeat one tuple, and hashing it would cost a step for each worker.
+            if command.routed is not self._routed[0]:
+                self._routed = command.routed, _as_set(command.routed)
+            call.routed = self._routed[1]
             if self.roster.routed_to(call.routed, command.t):
                 self._add_weight(call, len(command.routed) // 8)
         if is_new:
@@ -308,9 +312,9 @@ class Calls:
         command, late = call.command, False
         if command and command.timeout_s and call.deadline:
             late = reply.t > call.deadline
-            if not late:
-                # kombu starts the caller's timeout again with each reply.
-                call.deadline = max(call.deadline, reply.t + command.timeout_s)
+            # kombu starts the caller's timeout again with each reply.
+            if reply.t <= call.deadline < reply.t + command.timeout_s:
+                call.deadline = reply.t + command.timeout_s
         self.roster.replied(reply.worker, call.t, reply.t, firsthand=reply.source != "delivery")
         if self.selection.has_worker(reply.worker):
             call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))

@@ -30,7 +30,10 @@ class _Spans:
                 self._answers = []
             elif self._answers and until > last[1]:
                 self._answers = [answer for answer in self._answers if answer[0] < last[1]]
-            last[:] = min(since, last[0]), until if last[1] == inf else max(until, last[1])
+            if since < last[0]:
+                last[0] = since
+            if until > last[1] or last[1] == inf:
+                last[1] = until
         elif has_room(self.by_name, name, MAX_WORKERS):
             self.by_name[name] = [*(spans or [])[-3:], [since, until]]
             self._answers = []

@@ -33,6 +33,13 @@ class Histogram:
         if seconds > self.largest:
             self.largest = seconds
 
+    def merge(self, other: "Histogram") -> None:
+        for bucket, number in other._buckets.items():
+            self._buckets[bucket] += number
+        self.count += other.count
+        self.smallest = min(self.smallest, other.smallest)
+        self.largest = max(self.largest, other.largest)
+
     def bins(self) -> list[tuple[float, int]]:
         """The middle of each bucket, ascending, with its count."""
         middles = ((1.01 ** (b + 0.5) - _SMALLEST_S, n) for b, n in sorted(self._buckets.items()))

@@ -61,7 +61,7 @@ class Entry(NamedTuple):
                     worker,
                     True if answer else self.is_for(worker),
                     None if received is None else round(max(received - call.t, 0), 6),
-                    answer and round(max(answer.t - call.t, 0), 6),
+                    round(max(answer.t - call.t, 0), 6) if answer else None,
                     bool(answer and answer.late),
                 )
             )

@@ -61,9 +61,9 @@ class WorkerLoad:
         self.peaks = [0, 0, 0]
 
     def note_peak(self, deliveries: int, replies: int, size: int) -> None:
-        self.peaks = [
-            max(pair) for pair in zip(self.peaks, (deliveries, replies, size), strict=True)
-        ]
+        peaks = self.peaks
+        if deliveries > peaks[0] or replies > peaks[1] or size > peaks[2]:
+            self.peaks = [max(peaks[0], deliveries), max(peaks[1], replies), max(peaks[2], size)]
 
 
 class ByWorker:
@@ -82,7 +82,8 @@ class ByWorker:
         self._replies_now: dict[str, list[int]] = {}
 
     def _row(self, worker: str) -> WorkerLoad:
-        return self._rows[worker if has_room(self._rows, worker, MAX_WORKERS) else OTHER]
+        rows = self._rows
+        return rows.get(worker) or rows[worker if len(rows) < MAX_WORKERS else OTHER]
 
     def add(self, second: int, call: Call, reach: Reach, method: str, body_bytes: int) -> None:
         if (
@@ -127,9 +128,7 @@ class ByWorker:
                 if worker in group:
                     received += number
                     size += group_size
-            peaks = row.peaks
-            if received > peaks[0] or answered > peaks[1] or size > peaks[2]:
-                row.note_peak(received, answered, size)
+            row.note_peak(received, answered, size)
         self._copies_now, self._replies_now = {}, {}
 
     def _spread(self) -> None:

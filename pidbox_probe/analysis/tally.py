@@ -51,6 +51,12 @@ class _Latencies(dict[str, Histogram]):
             histogram = self.setdefault(name if len(self) < self._limit else OTHER, Histogram())
         histogram.add(seconds)
 
+    def total(self) -> Histogram:
+        total = Histogram()
+        for histogram in self.values():
+            total.merge(histogram)
+        return total
+
 
 class Tally(Listener):
     def __init__(self, selection: Selection = EVERYTHING) -> None:
@@ -59,7 +65,6 @@ class Tally(Listener):
         self._load, self._answers = Load(), Answers()
         self._callers, self._signs, self._workload = Callers(), SignReader(), Workload()
         self._consumers, self._connections = Consumers(), Connections()
-        self._latency = Histogram()
         self._by_method, self._by_sender = _Latencies(MAX_METHODS), _Latencies(MAX_SENDERS)
         self._by_worker = _Latencies(MAX_WORKERS)
         self._pings: dict[str, float] = {}
@@ -109,7 +114,6 @@ class Tally(Listener):
             )
         if command:
             latency_s = reply.t - command.t
-            self._latency.add(latency_s)
             self._by_method.add(command.method, latency_s)
             self._by_worker.add(worker, latency_s)
             if command.sender:
@@ -169,6 +173,7 @@ class Tally(Listener):
             if calls.selection.has_worker(window.row.worker or window.row.client)
         )
         looks, imbalances = self._workload.imbalances()
+        latency = self._by_method.total()
         return Snapshot(
             watch=timeline.watch,
             spans=spans,
@@ -178,7 +183,7 @@ class Tally(Listener):
             sources=tuple(self._sources),
             advice=coverage.advice,
             is_tapped=self._is_tapped,
-            totals=rows.load_row(load.total, self._latency, duration_s, sees_replies),
+            totals=rows.load_row(load.total, latency, duration_s, sees_replies),
             undecoded=dict(self._undecoded),
             gap_count=timeline.gap_count,
             gaps=timeline.gaps(calls.now),
@@ -197,7 +202,7 @@ class Tally(Listener):
             workers=workers,
             outsiders=tuple(sorted(calls.roster.outsiders)),
             recent={second: tuple(counts) for second, counts in load.recent.items()},
-            latencies=tuple(self._latency.bins()),
+            latencies=tuple(latency.bins()),
             series=self._callers.snapshot(),
             silences=tuple(answers.silences.values()),
             unknown_destinations=dict(answers.unknown),
