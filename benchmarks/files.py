@@ -107,7 +107,7 @@ def report(bench):
     for workers, events in ((3, 10**6), (3, 10**7), (1000, 10**6)):
         path = bench.folder / "events.jsonl"
         record(path, islice(busy_fleet(workers, events), events), until=0)
-        costs.append(bench.run(PROBE, "report", path))
+        costs.append(bench.run(PROBE, "report", path, times=5 if events == 10**6 else 1))
         bench.say(
             f"{events:,} events, {workers:,} workers, {path.stat().st_size / 1e6:,.0f} MB",
             costs[-1],

@@ -11,7 +11,8 @@ from .events import Event, Note, Started, Stopped
 from .packets import files
 from .streams import STDIN, Input
 
-_BATCH = 2000
+# Small enough that events are still in the processor's cache when they are counted.
+_BATCH = 50
 
 
 class _File(NamedTuple):

@@ -1,4 +1,4 @@
-"""Packets from pcap and pcapng files, through scapy's raw readers."""
+"""Packets from capture files. scapy's raw readers read pcapng, and the header of a pcap."""
 
 import logging
 import queue
