@@ -87,13 +87,14 @@ def decode(bench):
     bench.check("CPU, ours over the peer's", ratio, 0.333)
     large = _write(bench.folder / "tenfold.pcap", packets, 10)
     del packets
-    tenfold = bench.run(PROBE, "decode", large)
+    single = bench.folder / "single.pcap"
+    _, tenfold, growth = bench.tenfold((PROBE, "decode", single), (PROBE, "decode", large))
     (check := bench.start(PROBE, "report", large, "--json")).cost()
     totals = json.loads(check.out.read_text())["totals"]
     assert [totals[key] for key in ("commands", "discarded", "gaps")] == [10 * PINGS, 30 * PINGS, 0]
     bench.say(f"probe decode, {large.stat().st_size / 1e6:.0f} MB", tenfold)
     bench.check("peak memory in MB", max(ours.peak_mb, tenfold.peak_mb), 150)
-    bench.check("CPU, tenfold over single", tenfold.cpu_s / ours.cpu_s, 11)
+    bench.check("CPU, tenfold over single", growth, 11)
 
 
 def decode_quiet(bench):
@@ -101,18 +102,18 @@ def decode_quiet(bench):
     bench.check("CPU, ours over the peer's", _beside_tshark(bench, events=False)[2], 0.333)
 
 
+def _recording(bench, workers, events):
+    path = bench.folder / f"{events}-events-{workers}-workers.jsonl"
+    return record(path, islice(busy_fleet(workers, events), events), until=0)
+
+
 def report(bench):
     """recordings of liveness pings and their replies"""
-    costs = []
-    for workers, events in ((3, 10**6), (3, 10**7), (1000, 10**6)):
-        path = bench.folder / "events.jsonl"
-        record(path, islice(busy_fleet(workers, events), events), until=0)
-        costs.append(bench.run(PROBE, "report", path, times=5 if events == 10**6 else 1))
-        bench.say(
-            f"{events:,} events, {workers:,} workers, {path.stat().st_size / 1e6:,.0f} MB",
-            costs[-1],
-        )
-        path.unlink()
-    bench.check("seconds for a million", max(costs[0].wall_s, costs[2].wall_s), 15)
-    bench.check("peak memory in MB", max(cost.peak_mb for cost in costs), 1000)
-    bench.check("CPU, tenfold over single", costs[1].cpu_s / costs[0].cpu_s, 11)
+    paths = [_recording(bench, *size) for size in ((3, 10**6), (3, 10**7), (1000, 10**6))]
+    single, large, growth = bench.tenfold(*((PROBE, "report", path) for path in paths[:2]))
+    wide = bench.run(PROBE, "report", paths[2], times=5)
+    for path, cost in zip(paths, (single, large, wide), strict=True):
+        bench.say(f"{path.stem.replace('-', ' ')}, {path.stat().st_size / 1e6:,.0f} MB", cost)
+    bench.check("seconds for a million", max(single.wall_s, wide.wall_s), 15)
+    bench.check("peak memory in MB", max(cost.peak_mb for cost in (single, large, wide)), 1000)
+    bench.check("CPU, tenfold over single", growth, 11)

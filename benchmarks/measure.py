@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 from tests.support.brokers import RabbitMQ
@@ -103,6 +103,15 @@ class Bench(ExitStack):
         """So that a change in the machine's speed falls on each alike."""
         rounds = [[self.run(*command) for command in commands] for _ in range(times)]
         return [middle(costs) for costs in zip(*rounds, strict=True)]
+
+    def tenfold(self, single, large):
+        """Both costs, and their ratio. Ten single runs surround the large one, for equal luck."""
+        before, long, after = (
+            [self.run(*command) for _ in range(times)]
+            for command, times in ((single, 5), (large, 1), (single, 5))
+        )
+        singles = before + after
+        return middle(singles), long[0], long[0].cpu_s / mean(one.cpu_s for one in singles)
 
     def say(self, what, figure):
         print(f"  {what:44} {figure}", flush=True)

@@ -18,10 +18,11 @@ class Recent(OrderedDict[K, V]):
         self.limit = limit
 
     def put(self, key: K, value: V) -> V:
+        if key in self:
+            self.move_to_end(key)
+        elif len(self) >= self.limit:
+            self.popitem(False)
         self[key] = value
-        self.move_to_end(key)
-        if len(self) > self.limit:
-            self.popitem(last=False)
         return value
 
 

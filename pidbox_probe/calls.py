@@ -139,7 +139,7 @@ class Calls:
         self._tickets: dict[str, Call] = {}
         self._overdue: Recent[str, Command] = Recent(2000)
         self._orphans: dict[str | None, list[Reply]] = {}
-        self._sightings: Recent[str, dict[tuple[str, str], int]] = Recent(20_000)
+        self._sightings: Recent[str, tuple[str, str] | dict[tuple[str, str], int]] = Recent(20_000)
         self._routed: tuple[tuple[str, ...], frozenset[str]] = (), NOBODY
         self._sees_deliveries = False
         self._anchored = False
@@ -209,12 +209,8 @@ class Calls:
         return False
 
     def _admit(self, call: Call, namespace: str, weight: int) -> Call:
-        selection, command = self.selection, call.command
-        call.selected = (
-            selection.has_time(call.t)
-            and selection.has_method(command.method if command else None)
-            and selection.namespace in (None, namespace)
-        )
+        method = call.command.method if call.command else None
+        call.selected = self.selection.has_call(call.t, method, namespace)
         self._open.append(call)
         call.weight = weight
         self._weight += weight
@@ -279,8 +275,11 @@ class Calls:
         source = (message.source, message.via)
         seen = self._sightings.get(message.digest)
         if seen is None:
-            self._sightings.put(message.digest, {source: 1})
+            # Most are seen once, and need no table.
+            self._sightings.put(message.digest, source)
             return True
+        if isinstance(seen, tuple):
+            seen = self._sightings[message.digest] = {seen: 1}
         most = max(seen.values())
         seen[source] = seen.get(source, 0) + 1
         return seen[source] > most
@@ -318,7 +317,8 @@ class Calls:
         self.roster.replied(reply.worker, call.t, reply.t, firsthand=reply.source != "delivery")
         if self.selection.has_worker(reply.worker):
             call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))
-            self._add_weight(call, len(call.answers) % 2)
+            if len(call.answers) % 2:
+                self._add_weight(call, 1)
             for listener in self.listeners if call.selected else ():
                 listener.on_reply(call, reply)
 
@@ -328,12 +328,7 @@ class Calls:
             call.garbled = True
         elif self.is_full:
             return False
-        selected = self.selection.has_time(message.t) and not self.selection.methods
-        if (
-            self._is_first(message)
-            and selected
-            and self.selection.namespace in (None, message.namespace)
-        ):
+        if self._is_first(message) and self.selection.has_call(message.t, None, message.namespace):
             for listener in self.listeners:
                 listener.on_undecoded(message)
         return True

@@ -6,6 +6,8 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, BinaryIO, Union
 
@@ -160,10 +162,8 @@ class Reader:
 
     def __init__(self, source: Input) -> None:
         self._source, self._name = source, source.name
-        self._lines = (
-            line.removeprefix(codecs.BOM_UTF8)
-            for line in iter(lambda: source.stream.readline(MAX_LINE_BYTES), b"")
-        )
+        lines = iter(partial(source.stream.readline, MAX_LINE_BYTES), b"")
+        self._lines = map(methodcaller("removeprefix", codecs.BOM_UTF8), lines)
         header = _object(next((line for line in self._lines if line.strip()), b""))
         if not self._is_header(header):
             what = (

@@ -119,17 +119,14 @@ class Roster:
         name, t = mailbox.worker, mailbox.t
         lately = max(t - 3, self._started.get(name, 0))
         if mailbox.source == "capture":
-            self._vouch(name, t, t + 3)
-            if name in self._confirmed:
+            if self._vouch(name, t, t + 3):
                 self._listed.add(name)
                 self._started[name] = t
         elif mailbox.source == "bindings":
             # Redis keeps the bindings of killed workers, so this shows no life.
             self._vouch(name, lately, t + 3)
-        else:
-            self._vouch(name, lately, t + MAILBOX_VOUCHES_S)
-            if name in self._confirmed:
-                self.alive[name] = t
+        elif self._vouch(name, lately, t + MAILBOX_VOUCHES_S):
+            self.alive[name] = t
 
     def _on_bindings(self, bindings: Bindings) -> None:
         names = () if bindings.subscribers == 0 else bindings.workers
@@ -139,17 +136,23 @@ class Roster:
             self._bound.cover(name, bindings.t if self.bindings else -inf, inf)
         self.bindings = bindings
 
-    def _vouch(self, name: str, since: float, until: float) -> None:
-        if has_room(self._confirmed, name, MAX_WORKERS):
+    def _vouch(self, name: str, since: float, until: float) -> bool:
+        """False if there is no room for another name."""
+        if name not in self._confirmed:
+            if len(self._confirmed) >= MAX_WORKERS:
+                return False
             self._confirmed.add(name)
+        if self.no_mailbox:
             self.no_mailbox.pop(name, None)
-            if name in self.heartbeat:
-                self._listed.add(name)
-            self._present.cover(name, since, until if name in self.heartbeat else inf)
+        if name in self.heartbeat:
+            self._listed.add(name)
+        else:
+            until = inf
+        self._present.cover(name, since, until)
+        return True
 
     def replied(self, name: str, asked_t: float, t: float, *, firsthand: bool) -> None:
-        self._vouch(name, asked_t, t + 1e-6)
-        if name in self._confirmed:
+        if self._vouch(name, asked_t, t + 1e-6):
             self.alive[name] = t
             if firsthand:
                 self.firsthand.add(name)

@@ -96,11 +96,14 @@ class ByWorker:
         group = reach.workers | reach.unnamed if reach.unnamed else reach.workers
         if group:
             self._received[group, method] += 1
-            now = self._copies_now.setdefault(group, [0, 0])
+            now = self._copies_now.get(group) or self._copies_now.setdefault(group, [0, 0])
             now[0] += 1
             now[1] += body_bytes
-            if reach.handled:
+            if len(reach.handled) > 1:
                 self._handled[reach.handled, method] += 1
+            else:
+                for worker in reach.handled:
+                    self._count(self._row(worker).handled, method, 1)
             if reach.unnamed or reach.wanted is None:
                 self._unjudged[
                     group if reach.wanted is None and not reach.unnamed else reach.unnamed
@@ -131,13 +134,17 @@ class ByWorker:
             row.note_peak(received, answered, size)
         self._copies_now, self._replies_now = {}, {}
 
+    def _count(self, cells: Counter[str], method: str, number: int) -> None:
+        if method not in cells:
+            self._cells += 1
+            method = method if self._cells < MAX_CELLS else OTHER
+        cells[method] += number
+
     def _spread(self) -> None:
         for field, counts in (("received", self._received), ("handled", self._handled)):
             for (group, method), number in counts.items():
                 for worker in group:
-                    cells: Counter[str] = getattr(self._row(worker), field)
-                    self._cells += method not in cells
-                    cells[method if method in cells or self._cells < MAX_CELLS else OTHER] += number
+                    self._count(getattr(self._row(worker), field), method, number)
             counts.clear()
         for group, number in self._unjudged.items():
             for worker in group:

@@ -111,15 +111,17 @@ class SignReader:
         method = command.method if command else "(unseen command)"
         if reply.secrets:
             self._on_secrets(f"{method} reply", reply.secrets)
-        if not has_room(self._answered_in, worker, MAX_WORKERS):
-            return
+        answered_in = self._answered_in.get(worker)
+        if answered_in is None:
+            if len(self._answered_in) >= MAX_WORKERS:
+                return
+            answered_in = self._answered_in[worker] = {}
         if reply.facts and reply.facts.pid:
             self._on_pid(worker, reply.facts.pid)
         if method == "hello":
             self._on_hello_reply(reply)
         elif reply.body_bytes >= LARGE_BYTES and has_room(self._large, method, MAX_SUBJECTS):
             self._on_large(method, reply)
-        answered_in = self._answered_in.setdefault(worker, {})
         if command is None:
             return
         if len(answered_in) < 5:
@@ -143,11 +145,12 @@ class SignReader:
             self._on_twin(event.worker, f"its mailbox has {event.consumers} consumers")
 
     def _on_further_reply(self, call: Call, ticket: str, worker: str) -> None:
-        seen = self._repliers.get(ticket) or {answer.worker for answer in call.answers[:-1]}
+        seen = self._repliers.get(ticket) or self._repliers.put(
+            ticket, {answer.worker for answer in call.answers[:-1]}
+        )
         if worker in seen:
             self._on_twin(worker, "one command was answered twice under this name")
         seen.add(worker)
-        self._repliers.put(ticket, seen)
 
     def _on_pid(self, worker: str, pid: int) -> None:
         if not has_room(self._pids, worker, MAX_WORKERS):

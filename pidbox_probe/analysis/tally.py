@@ -105,8 +105,9 @@ class Tally(Listener):
     def on_reply(self, call: Call, reply: Reply) -> None:
         command, worker = call.command, reply.worker
         self._signs.on_reply(call, reply)
-        if reply.source == "trace" and len(self._first_traced) < MAX_WORKERS:
-            self._first_traced.setdefault(worker, reply.t)
+        traced = self._first_traced
+        if worker not in traced and reply.source == "trace" and len(traced) < MAX_WORKERS:
+            traced[worker] = reply.t
         if reply.facts:
             source = "asked" if call.origin == "inquiry" else "overheard"
             self._workload.on_reply(

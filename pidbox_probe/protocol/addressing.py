@@ -31,7 +31,7 @@ def read(body: dict[Any, Any]) -> Addressing:
             return Addressing(pattern="", matcher=NOBODY)
         if len(destination) > MAX_DESTINATIONS:
             return Addressing(pattern="", matcher=UNJUDGED)
-        names = tuple(values.name(item) or "" for item in destination if isinstance(item, str))
+        names = tuple([values.name(item) or "" for item in destination if isinstance(item, str)])
         return Addressing(names) if names else Addressing(pattern="", matcher=NOBODY)
     pattern, matcher = body.get("pattern"), body.get("matcher")
     return _pattern(pattern, values.name(matcher) or NOBODY) if pattern and matcher else EVERYONE

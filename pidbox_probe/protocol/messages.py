@@ -3,9 +3,9 @@
 import base64
 import json
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..events import Command, Reply, Undecoded, WorkerGone, WorkerSeen
+from ..events import Command, Record, Reply, Undecoded, WorkerGone, WorkerSeen
 from . import addressing, bodies, facts, values
 from .bodies import Unreadable
 from .masking import Masked, mask
@@ -15,7 +15,7 @@ MAX_HEARTBEAT_BYTES = 65_536
 _NO_ARGUMENTS = Masked(None, (), ())
 
 
-class Message(NamedTuple):
+class Message(Record, frozen=True):
     body: bytes
     content_type: Any
     headers: dict[str, Any]

@@ -10,10 +10,10 @@ MAX_NAME = 255
 
 
 def name(value: object) -> str | None:
-    if isinstance(value, bytes):
-        value = value[: MAX_NAME * 4].decode(errors="replace")
     if not isinstance(value, str):
-        return None
+        if not isinstance(value, bytes):
+            return None
+        value = value[: MAX_NAME * 4].decode(errors="replace")
     if "=" in value or "://" in value:
         value = mask_text(value[: MAX_NAME * 16])
     return value if len(value) <= MAX_NAME and value.isprintable() else clip(value, MAX_NAME)
