@@ -42,7 +42,7 @@ class Reader(Protocol):
 class _Direction:
     __slots__ = (
         *("key", "reader", "side", "peer", "next", "isn", "ack"),
-        *("pending", "t", "since", "size"),
+        *("pending", "order", "origin", "t", "since", "size"),
     )
     peer: "_Direction"
 
@@ -53,8 +53,13 @@ class _Direction:
         self.ack: int | None = None
         # By seq: time, payload, bytes cut off, ack.
         self.pending: dict[int, tuple[float, bytes, int, int | None]] = {}
+        # A heap of the pending seqs, each as its distance from the first that had to wait.
+        self.order: list[int] = []
         self.t = self.since = 0.0
-        self.size = 0
+        self.size = self.origin = 0
+
+    def lowest(self) -> int:
+        return (self.origin + self.order[0]) & _WRAP
 
     def give(self, t: float, data: bytes) -> None:
         self.reader.sinks[self.side](t, data)
@@ -155,7 +160,10 @@ class Reassembler:
                 self._deliver(one, seq, t, payload, cut)
                 self._catch_up(one)
                 return
-        old = one.pending.get(seq)
+        if not one.pending:
+            one.origin = seq
+        if (old := one.pending.get(seq)) is None:
+            heapq.heappush(one.order, _ahead(seq, one.origin))
         if old is None or len(payload) > len(old[1]):
             self._bytes += len(payload) - len(old[1]) if old else len(payload) + _OVERHEAD
             one.pending[seq] = (t, payload, cut, one.ack)
@@ -186,12 +194,11 @@ class Reassembler:
 
     def _drain(self, one: _Direction, give_up: bool = False) -> bool:
         """Delivers what is pending and in order. True if there was any."""
-        pending, before, base = one.pending, len(one.pending), one.next
-        if not pending or (base is None and not give_up):
+        pending, before = one.pending, len(one.pending)
+        if not pending or (one.next is None and not give_up):
             return False
-        base = next(iter(pending)) if base is None else base
-        for seq in sorted(pending, key=lambda seq: _ahead(seq, base)):
-            t, payload, cut, ack = pending[seq]
+        while pending:
+            t, payload, cut, ack = pending[seq := one.lowest()]
             has_hole = one.next is not None and _ahead(seq, one.next) > 0
             if not give_up:
                 if has_hole or _acks_unseen(one, ack):
@@ -204,14 +211,14 @@ class Reassembler:
                 one.next = seq
             self._bytes -= len(payload) + _OVERHEAD
             del pending[seq]
+            heapq.heappop(one.order)
             self._deliver(one, seq, t, payload, cut)
         del self._waiting[one]
         return True
 
     def _begin(self, one: _Direction) -> None:
         """With no SYN, the lowest seq that has come is the first."""
-        some = next(iter(one.pending))
-        one.next = min(one.pending, key=lambda seq: _ahead(seq, some))
+        one.next = one.lowest()
         self._catch_up(one)
 
     def _call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:

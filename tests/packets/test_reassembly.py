@@ -105,3 +105,17 @@ def test_past_a_limit_it_records_a_gap_and_goes_on(monkeypatch):
     monkeypatch.setattr(frames, "MAX_BODY_BYTES", 500)
     kinds = [type(event).__name__ for event in events(segments)]
     assert (kinds.count("Command"), kinds.count("Undecoded")) == (9, 4)
+
+
+def test_work_behind_a_hole_grows_linearly(monkeypatch):
+    comparisons, ahead, heartbeat = [], tcp._ahead, b"\x08\0\0\0\0\0\0\xce"
+    monkeypatch.setattr(tcp, "_ahead", lambda *seqs: comparisons.append(0) or ahead(*seqs))
+    client = wire.Segment(1.0, 50_000, 5672, 1, 1, 16, heartbeat)
+    broker = client._replace(source=5672, target=50_000)
+    handshake = [one._replace(seq=0, flags=wire.SYN, data=b"") for one in (client, broker)]
+    # The client's first segment comes last, while the broker talks on.
+    rest = [one._replace(seq=1 + 8 * n) for n in range(2000) for one in (client, broker)]
+    *_, connection, _ = found = events([*handshake, *rest[1:], rest[0]])
+    assert connection.total_bytes == 8 * len(rest)
+    assert "Gap" not in [type(event).__name__ for event in found]
+    assert len(comparisons) < 10 * len(rest)
