@@ -47,6 +47,11 @@ def size(number: float) -> str:
     return f"{number:.0f} B"
 
 
+def percent(share: float) -> str:
+    """A small share must not read as none."""
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
 def duration(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"
 

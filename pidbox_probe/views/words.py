@@ -2,7 +2,7 @@
 
 from ..analysis.snapshot import Snapshot, Traffic
 from ..events import Coverage, Event, Gap, Note
-from ..protocol.text import counted, duration, size, timestamp
+from ..protocol.text import counted, duration, percent, size, timestamp
 
 _REPLIES = {
     "complete": "every reply was visible",
@@ -74,7 +74,7 @@ def _capture(s: Snapshot, traffic: Traffic) -> list[str]:
         said[0] += (
             f" Broker traffic: {counted(traffic.publishes, 'publish', 'publishes')}, "
             f"{_deliveries(traffic.deliveries)} and {counted(traffic.acks, 'ack')}. The control "
-            f"plane is {traffic.control_bytes / traffic.broker_bytes:.1%} of its bytes."
+            f"plane is {percent(traffic.control_bytes / traffic.broker_bytes)} of its bytes."
         )
     if "tls" in traffic.by_protocol:
         said.append("TLS traffic cannot be read. If it is the broker's, use `probe listen`.")

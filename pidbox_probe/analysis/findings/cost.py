@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...protocol import names
 from ...protocol.addressing import EVERYONE
-from ...protocol.text import counted, duration, shell, size, some
+from ...protocol.text import counted, duration, percent, shell, size, some
 from ..callers import FLOWER_PERIOD_S, Series
 from ..snapshot import Snapshot
 from .finding import Finding, Severity, remedy
@@ -92,7 +92,8 @@ def pollers(s: Snapshot) -> Iterator[Finding]:
         callers = sum(one.callers for one in group) if "liveness" in name else 1
         severity: Severity = "warning" if name == BLIND_LIVENESS else "info"
         many = f" from {callers:,} callers" if callers > 1 else ""
-        summary = f"{', '.join(methods)} every {period_s:.1f} s{many}: {share:.0%} of all commands."
+        pace = f"{', '.join(methods)} every {period_s:.1f} s{many}"
+        summary = f"{pace}: {percent(share)} of all commands."
         if name == BLIND_LIVENESS:
             summary += " It names no worker, so it passes when any sibling answers."
             fix = remedy("Ask the worker that the probe is for:", PING_ONE)
