@@ -99,10 +99,9 @@ class _Twins:
 
     __slots__ = ("calls", "next", "settled")
 
-    def __init__(self) -> None:
-        self.calls: dict[int, Call] = {}
-        self.settled = 0
-        self.next: dict[tuple[str, str], int] = {}
+    def __init__(self, first: Call) -> None:
+        self.calls, self.settled = {0: first}, 0
+        self.next = {(first.command.source, first.command.via): 1} if first.command else {}
 
     def match(self, command: Command) -> Call | None:
         source, end = (command.source, command.via), self.settled + len(self.calls)
@@ -135,7 +134,8 @@ class Calls:
         self.limit: int | None = None
         self._open: deque[Call] = deque()
         self._weight = 0
-        self._twins: dict[str, _Twins] = {}
+        # A command that was seen once needs no table.
+        self._twins: dict[str, _Twins | Call] = {}
         self._tickets: dict[str, Call] = {}
         self._overdue: Recent[str, Command] = Recent(2000)
         self._orphans: dict[str | None, list[Reply]] = {}
@@ -218,18 +218,21 @@ class Calls:
 
     def _on_command(self, command: Command) -> Call | None:
         twins = self._twins.get(command.digest)
+        if isinstance(twins, Call):
+            twins = self._twins[command.digest] = _Twins(twins)
         call = twins.match(command) if twins else None
         is_new = call is None
         if call is None:
             if self.is_full:
                 return None
-            if twins is None:
-                twins = self._twins[command.digest] = _Twins()
-                twins.next[command.source, command.via] = 1
             slim = command if command.routed is None else replace(command, routed=None)
-            weight = 2 + min(command.body_bytes, 8192) // 400 + len(command.to.destination) // 8
+            weight = 2 + len(command.to.destination) // 8
+            weight += command.body_bytes // 400 if command.body_bytes < 8000 else 20
             call = self._admit(Call(command.t, slim), command.namespace, weight)
-            twins.calls[twins.settled + len(twins.calls)] = call
+            if twins:
+                twins.calls[twins.settled + len(twins.calls)] = call
+            else:
+                self._twins[command.digest] = call
             self.commands += 1
         if command.source in AT_ORIGIN:
             call.replies = "complete"
@@ -239,9 +242,11 @@ class Calls:
             call.replies = "none" if seen == "none" else "partial"
         if command.routed is not None:
             # Sources repeat one tuple, and hashing it would cost a step for each worker.
-            if command.routed is not self._routed[0]:
-                self._routed = command.routed, _as_set(command.routed)
-            call.routed = self._routed[1]
+            names, as_set = self._routed
+            if command.routed is not names:
+                as_set = as_set if command.routed == names else _as_set(command.routed)
+                self._routed = command.routed, as_set
+            call.routed = as_set
             if self.roster.routed_to(call.routed, command.t):
                 self._add_weight(call, len(command.routed) // 8)
         if is_new:
@@ -315,7 +320,7 @@ class Calls:
             if reply.t <= call.deadline < reply.t + command.timeout_s:
                 call.deadline = reply.t + command.timeout_s
         self.roster.replied(reply.worker, call.t, reply.t, firsthand=reply.source != "delivery")
-        if self.selection.has_worker(reply.worker):
+        if not self.selection.workers or self.selection.has_worker(reply.worker):
             call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))
             if len(call.answers) % 2:
                 self._add_weight(call, 1)
@@ -337,11 +342,11 @@ class Calls:
         self._weight -= call.weight
         reach, command = self.reach(call), call.command
         if command and not call.remnant:
-            twins = self._twins[command.digest]
-            del twins.calls[twins.settled]
-            twins.settled += 1
-            if not twins.calls:
-                del self._twins[command.digest]
+            twins = self._twins.pop(command.digest)
+            if type(twins) is _Twins and len(twins.calls) > 1:
+                del twins.calls[twins.settled]
+                twins.settled += 1
+                self._twins[command.digest] = twins
             if command.ticket and self._tickets.get(command.ticket) is call:
                 del self._tickets[command.ticket]
                 if call.replies != "none" and len(call.answers) != reach.wanted:

@@ -3,7 +3,8 @@
 A call's deliveries and replies count in the second of its command.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from operator import add
 
 from ..bounded import OTHER, has_room
 from ..calls import Call, Reach
@@ -55,8 +56,8 @@ class WorkerLoad:
     __slots__ = ("bytes", "handled", "peaks", "received", "replies", "unjudged")
 
     def __init__(self) -> None:
-        self.received: Counter[str] = Counter()
-        self.handled: Counter[str] = Counter()
+        self.received: defaultdict[str, int] = defaultdict(int)
+        self.handled: defaultdict[str, int] = defaultdict(int)
         self.replies = self.bytes = self.unjudged = 0
         self.peaks = [0, 0, 0]
 
@@ -72,10 +73,10 @@ class ByWorker:
     def __init__(self) -> None:
         self._rows: defaultdict[str, WorkerLoad] = defaultdict(WorkerLoad)
         self._cells = 0
-        self._received: Counter[tuple[Group, str]] = Counter()
-        self._handled: Counter[tuple[Group, str]] = Counter()
-        self._unjudged: Counter[Group] = Counter()
-        self._bytes: Counter[Group] = Counter()
+        self._received: defaultdict[tuple[Group, str], int] = defaultdict(int)
+        self._handled: defaultdict[tuple[Group, str], int] = defaultdict(int)
+        self._unjudged: defaultdict[Group, int] = defaultdict(int)
+        self._bytes: defaultdict[Group, int] = defaultdict(int)
         self._peaks: dict[Group, tuple[int, int]] = {}
         self._second = 0
         self._copies_now: dict[Group, list[int]] = {}
@@ -134,7 +135,7 @@ class ByWorker:
             row.note_peak(received, answered, size)
         self._copies_now, self._replies_now = {}, {}
 
-    def _count(self, cells: Counter[str], method: str, number: int) -> None:
+    def _count(self, cells: defaultdict[str, int], method: str, number: int) -> None:
         if method not in cells:
             self._cells += 1
             method = method if self._cells < MAX_CELLS else OTHER
@@ -165,6 +166,16 @@ class ByWorker:
         return dict(self._rows)
 
 
+class _Share:
+    """One method from one sender in the running second, so that a call is added only once."""
+
+    def __init__(self, method: str, meters: list[Meter]) -> None:
+        self.method, self.meters = method, meters
+        self.commands = self.deliveries = self.replies = self.size = 0
+        self.discarded = self.unjudged = 0
+        self.bases: set[str] = set()
+
+
 class Load:
     def __init__(self) -> None:
         self.total = Meter()
@@ -177,52 +188,67 @@ class Load:
         self.filtered = self.fewest = self.most = 0
         self.own_discarded = 0
         self.recent: dict[int, list[int]] = {}
+        self._second = 0
+        self._shares: dict[tuple[str, str | None] | None, _Share] = {}
+
+    def _share(self, key: tuple[str, str | None] | None) -> _Share:
+        meters, method = [self.total], ""
+        if key:
+            method, sender = key
+            method = method if has_room(self.methods, method, MAX_METHODS) else OTHER
+            meters.append(self.methods[method])
+            if sender:
+                sender = sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER
+                meters.append(self.senders[sender])
+        if len(self._shares) >= MAX_SENDERS:
+            self.flush()
+        return self._shares.setdefault(key, _Share(method, meters))
 
     def add(self, call: Call, reach: Reach) -> None:
         command, second = call.command, int(call.t)
-        replies, size = len(call.answers), 0
+        if second != self._second:
+            self.flush()
+            self._second = second
+        key = (command.method, command.sender) if command else None
+        share, body_bytes = self._shares.get(key) or self._share(key), 0
         for answer in call.answers:
-            size += answer.body_bytes
-        meters, method = [self.total], ""
-        if command:
-            method = (
-                command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
-            )
-            meters.append(self.methods[method])
-            if sender := command.sender:
-                meters.append(
-                    self.senders[sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER]
-                )
-        commands = deliveries = discarded = unjudged = body_bytes = 0
+            share.replies += 1
+            share.size += answer.body_bytes
         if command and not call.remnant:
-            commands, deliveries, body_bytes = 1, reach.deliveries, command.body_bytes
-            size += body_bytes * (1 + deliveries)
+            deliveries, body_bytes = reach.deliveries, command.body_bytes
+            share.commands += 1
+            share.deliveries += deliveries
+            share.size += body_bytes * (1 + deliveries)
+            share.bases.add(reach.basis)
             if reach.wanted is None:
-                unjudged = deliveries
+                share.unjudged += deliveries
             else:
-                discarded = deliveries - reach.wanted
-            self.bases.add(reach.basis)
+                share.discarded += deliveries - reach.wanted
+                if call.origin == "inquiry":
+                    self.own_discarded += deliveries - reach.wanted
             self.reply_coverage.add(call.replies)
             if command.to.destination or command.to.pattern is not None:
-                self.fewest = min(self.fewest, deliveries) if self.filtered else deliveries
-                self.most = max(self.most, deliveries)
+                if deliveries < self.fewest or not self.filtered:
+                    self.fewest = deliveries
+                if deliveries > self.most:
+                    self.most = deliveries
                 self.filtered += 1
-            if call.origin == "inquiry":
-                self.own_discarded += discarded
             if reach.unnamed and len(self.unnamed) < MAX_WORKERS:
                 self.unnamed |= reach.unnamed
-        for meter in meters:
-            meter.add(second, commands, deliveries, replies, size)
-            meter.discarded += discarded
-            meter.unjudged += unjudged
-            if commands and reach.basis == "unknown":
-                meter.unknown = True
-        self.workers.add(second, call, reach, method, body_bytes)
-        now = self.recent.get(second)
-        if now is None:
-            now = self.recent[second] = [0, 0, 0]
-            if len(self.recent) > RECENT_SECONDS:
-                del self.recent[next(iter(self.recent))]
-        now[0] += commands
-        now[1] += deliveries
-        now[2] += replies
+        self.workers.add(second, call, reach, share.method, body_bytes)
+
+    def flush(self) -> None:
+        """Brings `bases`, `recent` and the meters up to date."""
+        for share in self._shares.values():
+            counts = share.commands, share.deliveries, share.replies
+            for meter in share.meters:
+                meter.add(self._second, *counts, share.size)
+                meter.discarded += share.discarded
+                meter.unjudged += share.unjudged
+                meter.unknown |= "unknown" in share.bases
+            self.bases |= share.bases
+            before = self.recent.get(self._second, (0, 0, 0))
+            self.recent[self._second] = list(map(add, before, counts))
+        if len(self.recent) > RECENT_SECONDS:
+            del self.recent[next(iter(self.recent))]
+        self._shares.clear()

@@ -45,11 +45,8 @@ class _Latencies(dict[str, Histogram]):
     def __init__(self, limit: int) -> None:
         self._limit = limit
 
-    def add(self, name: str, seconds: float) -> None:
-        histogram = self.get(name)
-        if histogram is None:
-            histogram = self.setdefault(name if len(self) < self._limit else OTHER, Histogram())
-        histogram.add(seconds)
+    def __missing__(self, name: str) -> Histogram:
+        return self.setdefault(name if len(self) < self._limit else OTHER, Histogram())
 
     def total(self) -> Histogram:
         total = Histogram()
@@ -115,12 +112,12 @@ class Tally(Listener):
             )
         if command:
             latency_s = reply.t - command.t
-            self._by_method.add(command.method, latency_s)
-            self._by_worker.add(worker, latency_s)
+            self._by_method[command.method].add(latency_s)
+            self._by_worker[worker].add(latency_s)
             if command.sender:
-                self._by_sender.add(command.sender, latency_s)
+                self._by_sender[command.sender].add(latency_s)
             if command.method == "ping" and has_room(self._pings, worker, MAX_WORKERS):
-                self._pings[worker] = round(max(latency_s, 0), 6)
+                self._pings[worker] = latency_s
             self._callers.on_reply(command, reply.body_bytes)
 
     def on_undecoded(self, message: Undecoded) -> None:
@@ -162,6 +159,7 @@ class Tally(Listener):
         for call, reach in calls.unsettled():
             load.add(call, reach)
             answers.add(call, reach, calls, timeline, self._first_traced)
+        load.flush()
         coverage = calls.coverage or Coverage(0, "", False, "unknown", "none")
         deliveries = next((b for b in _WEAKEST_DELIVERIES if b in load.bases), coverage.deliveries)
         replies = next((b for b in _WEAKEST_REPLIES if b in load.reply_coverage), coverage.replies)
@@ -241,6 +239,6 @@ class Tally(Listener):
                 named=name not in load.unnamed,
                 last_seen=roster.alive.get(name),
                 last_heartbeat=roster.heartbeat.get(name),
-                ping_s=self._pings.get(name),
+                ping_s=round(max(self._pings[name], 0), 6) if name in self._pings else None,
             )
         return result
