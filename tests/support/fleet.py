@@ -92,6 +92,9 @@ class Fleet:
             app.conf.update(self.settings | settings)
             try:
                 yield app
+                # A reset only drops the sockets, and RabbitMQ may then lose the last publishes.
+                for connection in [app.pool.acquire() for _ in range(app.pool.limit)]:
+                    connection.close()
             finally:
                 pools.reset()
 
