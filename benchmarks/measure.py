@@ -106,12 +106,10 @@ class Bench(ExitStack):
 
     def tenfold(self, single, large):
         """Both costs, and their ratio. Ten single runs surround the large one, for equal luck."""
-        before, long, after = (
-            [self.run(*command) for _ in range(times)]
-            for command, times in ((single, 5), (large, 1), (single, 5))
-        )
-        singles = before + after
-        return middle(singles), long[0], long[0].cpu_s / mean(one.cpu_s for one in singles)
+        singles = [self.run(*single) for _ in range(5)]
+        long = self.run(*large)
+        singles += [self.run(*single) for _ in range(5)]
+        return middle(singles), long, long.cpu_s / mean(one.cpu_s for one in singles)
 
     def say(self, what, figure):
         print(f"  {what:44} {figure}", flush=True)

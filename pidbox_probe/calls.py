@@ -320,7 +320,7 @@ class Calls:
             if reply.t <= call.deadline < reply.t + command.timeout_s:
                 call.deadline = reply.t + command.timeout_s
         self.roster.replied(reply.worker, call.t, reply.t, firsthand=reply.source != "delivery")
-        if not self.selection.workers or self.selection.has_worker(reply.worker):
+        if self.selection.has_worker(reply.worker):
             call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))
             if len(call.answers) % 2:
                 self._add_weight(call, 1)

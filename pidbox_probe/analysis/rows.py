@@ -59,9 +59,10 @@ def worker_row(
     last_heartbeat: float | None,
     ping_s: float | None,
 ) -> WorkerRow:
-    received = sum(load.received.values()) if sees_deliveries else None
+    copies = sum(load.received.values())
+    received = copies if sees_deliveries else None
     handled = sum(load.handled.values()) if sees_deliveries and named else None
-    judged = sum(load.received.values()) - load.unjudged
+    judged = copies - load.unjudged
     discarded = None if handled is None else judged - handled
     replies = load.replies if (sees_replies and named) or load.replies else None
     figures = {"deliveries": received, "replies": replies, "bytes": load.bytes}
