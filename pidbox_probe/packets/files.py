@@ -1,4 +1,8 @@
-"""Packets from capture files. scapy's raw readers read pcapng, and the header of a pcap."""
+"""Packets from capture files.
+
+scapy's raw readers read a file's header, and any block of a pcapng that is out of the ordinary.
+Plain packet records are read here: scapy takes four times as long for each.
+"""
 
 import logging
 import queue
@@ -24,7 +28,7 @@ MAGICS = (
 MAX_PACKET_BYTES = 2**20
 PAUSE_S = 0.1
 _CHUNK_BYTES = 2**18
-_BATCH = 500
+_ENHANCED_PACKET = 6
 
 # An empty list is a pause.
 Arrival = list[Packet] | Note | Gap
@@ -62,7 +66,6 @@ def _pcap(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
     reader: Any = RawPcapReader.__new__(RawPcapReader)
     reader.__init__(source.name, source.stream, source.stream.read(4))
     link_type, unit, whole[0] = reader.linktype & 0xFFFF, 1e-9 if reader.nano else 1e-6, 24
-    # scapy takes four times as long for each record, which would be a fifth of a decode.
     header, data, length = struct.Struct(f"{reader.endian}III").unpack_from, b"", 0
     while length <= MAX_PACKET_BYTES and (more := source.stream.read1(_CHUNK_BYTES)):
         data += more
@@ -93,21 +96,40 @@ def _pcapng(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
 
     reader: Any = Reader.__new__(Reader)
     reader.__init__(source.name, source.stream, source.stream.read(4))
-    packets: list[Packet] = []
-    t, batch = 0.0, _BATCH if source.size else 1
-    try:
-        while True:
-            data, about = reader._read_packet(MAX_PACKET_BYTES)
+    t = 0.0
+    while data := source.stream.peek(1):
+        packets, size = _enhanced_packets(data, reader.endian, reader.interfaces)
+        if packets:
+            whole[0] += len(source.stream.read(size))
+            t = packets[-1][0]
+            yield packets
+        elif found := reader._read_block(MAX_PACKET_BYTES):
+            data, about = found
             if about.tshigh is not None:
                 t = (about.tshigh << 32 | about.tslow) / about.tsresol
-            packets.append((t, about.linktype, data))
-            if len(packets) >= batch:
-                yield packets
-                packets = []
-    except Exception:
-        # The end of the file is one too.
-        yield packets
-        raise
+            yield [(t, about.linktype, data)]
+
+
+def _enhanced_packets(data: bytes, endian: str, interfaces: list[Any]) -> tuple[list[Packet], int]:
+    """The whole and sound packet blocks that `data` starts with, and their size."""
+    header = struct.Struct(f"{endian}6I").unpack_from
+    packets, at, size = [], 0, len(data)
+    while at + 32 <= size:
+        kind, block, interface, high, low, length = header(data, at)
+        end = at + block
+        if (
+            kind != _ENHANCED_PACKET
+            or block < length + 32
+            or block & 3
+            or interface >= len(interfaces)
+            or data[end - 4 : end] != data[at + 4 : at + 8]
+        ):
+            break
+        link_type, _, options = interfaces[interface]
+        t = (high << 32 | low) / options["tsresol"]
+        packets.append((t, link_type, data[at + 28 : at + 28 + length]))
+        at = end
+    return packets, at
 
 
 def as_it_arrives(
