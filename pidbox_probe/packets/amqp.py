@@ -11,7 +11,7 @@ from ..events import Closed, Mailbox
 from ..protocol import names
 from . import methods
 from .channel import Channel, Subscription
-from .frames import Content, Frames, OnContent
+from .frames import Frames, OnContent, OnMethod
 from .methods import ACK, DELIVER, MAX_ROUTE_BYTES, PUBLISH, Route, text
 from .sightings import Peers, Sightings
 
@@ -28,8 +28,9 @@ class AmqpConnection:
         # By queue: the worker.
         self._mailboxes: dict[str, str] = {}
         self._worker: str | None = None
-        self._on_damage = on_damage
-        self.sides = [Frames(side, self._on_method, on_damage) for side in (0, 1)]
+        handlers: dict[bytes, OnMethod] = dict.fromkeys(methods.RARE, self._on_rare)
+        handlers |= {PUBLISH: self._on_publish, DELIVER: self._on_deliver, ACK: self._on_ack}
+        self.sides = [Frames(side, handlers, on_damage) for side in (0, 1)]
 
     def _channel(self, number: int, is_new: bool = False) -> Channel:
         if is_new or number not in self._channels:
@@ -39,33 +40,37 @@ class AmqpConnection:
             self._channels[number] = Channel(name, self._sightings.events, is_new)
         return self._channels[number]
 
-    def _on_method(self, side: int, t: float, number: int, payload: bytes) -> OnContent | None:
-        index, peers = payload[:4], self._peers
-        try:
-            if index == PUBLISH:
-                peers.client_side = side
-                peers.publishes += 1
-                route = methods.route(payload[:MAX_ROUTE_BYTES])
-                return self._follow(route, None) if route.is_wanted else None
-            if index == DELIVER:
-                peers.client_side = 1 - side
-                peers.deliveries += 1
-                route, tag = methods.deliver(payload)
-                return self._on_deliver(t, number, route, tag)
-            # From the broker, an ack confirms a publish.
-            if index == ACK and side == peers.client_side:
-                tag, flags = methods.ack(payload)
-                peers.acks += 1
-                channel = self._channels.get(number) or self._channel(number)
-                channel.settle(t, tag, flags & 1, "ack")
-            elif index in methods.RARE:
-                self._on_rare(side, t, number, methods.rare(payload))
-        except methods.Damaged:
-            self._on_damage(t, "a damaged AMQP method")
-        return None
+    def _on_publish(self, side: int, _t: float, _number: int, payload: bytes) -> OnContent | None:
+        peers = self._peers
+        peers.client_side = side
+        peers.publishes += 1
+        route = methods.route(payload[:MAX_ROUTE_BYTES])
+        return self._follow(route, None) if route.is_wanted else None
 
-    def _on_rare(self, side: int, t: float, number: int, method: Any) -> None:
-        kind = type(method)
+    def _on_deliver(self, side: int, t: float, number: int, payload: bytes) -> OnContent | None:
+        peers = self._peers
+        peers.client_side = 1 - side
+        peers.deliveries += 1
+        route, tag = methods.deliver(payload)
+        channel, name = self._channels.get(number) or self._channel(number), route.consumer_tag
+        if route.is_own:
+            return None
+        consumer = channel.consumers.get(name) or channel.consume(name, None, None)
+        if not route.control:
+            if not consumer.is_listed:
+                channel.announce(t, consumer, peers.client, self._worker)
+            channel.deliver(t, consumer, tag, route.redelivered)
+        return self._follow(route, consumer) if route.is_wanted else None
+
+    def _on_ack(self, side: int, t: float, number: int, payload: bytes) -> None:
+        # From the broker, an ack confirms a publish.
+        if side == self._peers.client_side:
+            tag, flags = methods.ack(payload)
+            self._peers.acks += 1
+            (self._channels.get(number) or self._channel(number)).settle(t, tag, flags & 1, "ack")
+
+    def _on_rare(self, side: int, t: float, number: int, payload: bytes) -> None:
+        kind = type(method := methods.rare(payload))
         if kind in methods.FROM_BROKER:
             self._peers.client_side = 1 - side
         elif kind in methods.FROM_CLIENT:
@@ -136,31 +141,21 @@ class AmqpConnection:
         for consumer in consumers:
             self._on_cancelled(t, consumer)
 
-    def _on_deliver(self, t: float, number: int, route: Route, tag: int) -> OnContent | None:
-        channel, name = self._channels.get(number) or self._channel(number), route.consumer_tag
-        if name.startswith(names.OWN_PREFIX):
-            return None
-        consumer = channel.consumers.get(name) or channel.consume(name, None, None)
-        if not route.control:
-            if not consumer.is_listed:
-                channel.announce(t, consumer, self._peers.client, self._worker)
-            channel.deliver(t, consumer, tag, route.redelivered)
-        return self._follow(route, consumer) if route.is_wanted else None
-
     def _follow(self, route: Route, consumer: Subscription | None) -> OnContent | None:
         """What to do with the content of a publish, or of a delivery to `consumer`."""
+        sightings, peers, read = self._sightings, self._peers, methods.message
         if not route.control:
-            return partial(self._on_worker_event, consumer is None)
+            return partial(sightings.worker_event, read, consumer is None)
         if route.direct:
             namespace, is_reply = self._namespace_of(route.control), False
         else:
             namespace, is_reply = names.parse_exchange(route.control) or ("", False)
-        if not namespace or not self._sightings.wants(namespace):
+        if not namespace or not sightings.wants(namespace):
             return None
         if is_reply:
-            return partial(self._on_reply, namespace, consumer is None)
+            return partial(sightings.replied, namespace, read, peers, consumer is None)
         if consumer is None:
-            return partial(self._on_published, namespace, route.direct)
+            return partial(sightings.published, namespace, read, peers, "", route.direct)
         queue = route.control if route.direct else consumer.queue
         worker = names.mailbox_owner(queue, namespace) if queue else None
         if queue and not worker:
@@ -168,32 +163,11 @@ class AmqpConnection:
         if worker and consumer.queue is None:
             # A direct message names the queue of a consumer from before the capture.
             consumer.queue = queue
-        return partial(self._on_delivered, namespace, consumer.id, worker)
+        return partial(sightings.delivered, namespace, read, peers, consumer.id, worker)
 
     def _namespace_of(self, mailbox: str) -> str:
         known = (one for one in self._sightings.namespaces if names.mailbox_owner(mailbox, one))
         return max(known, key=len, default=mailbox.removesuffix(names.SUFFIX).rpartition(".")[2])
-
-    def _on_published(
-        self, namespace: str, direct: bool, t: float, content: Content, size: int
-    ) -> None:
-        self._peers.control_bytes += size
-        self._sightings.published(t, namespace, content, methods.message, self._peers, "", direct)
-
-    def _on_delivered(
-        self, namespace: str, via: str, worker: str | None, t: float, content: Content, size: int
-    ) -> None:
-        self._peers.control_bytes += size
-        self._sightings.delivered(t, namespace, content, methods.message, self._peers, via, worker)
-
-    def _on_reply(
-        self, namespace: str, published: bool, t: float, content: Content, size: int
-    ) -> None:
-        self._peers.control_bytes += size
-        self._sightings.replied(t, namespace, content, methods.message, self._peers, published)
-
-    def _on_worker_event(self, published: bool, t: float, content: Content, _size: int) -> None:
-        self._sightings.worker_event(t, content, methods.message, published)
 
     def gap(self, side: int) -> None:
         self.sides[side].reset()

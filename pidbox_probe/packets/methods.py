@@ -13,7 +13,7 @@ from pika.spec import Basic
 from ..events import Record
 from ..protocol import names, values
 from ..protocol.messages import Message
-from .frames import Content
+from .frames import Content, Damaged
 
 _MALFORMED = (
     struct.error,
@@ -41,10 +41,6 @@ _tag = struct.Struct("!Q").unpack_from
 _ack = struct.Struct("!4xQB").unpack_from
 
 
-class Damaged(Exception):
-    pass
-
-
 class Route(Record, frozen=True):
     """`control` is the control exchange that a message went to or, if `direct`, the mailbox."""
 
@@ -52,6 +48,7 @@ class Route(Record, frozen=True):
     control: str | None
     direct: bool
     consumer_tag: str
+    is_own: bool
     redelivered: bool
 
 
@@ -83,11 +80,13 @@ def route(payload: bytes) -> Route:
     method = _decode(Basic.Deliver if payload.startswith(DELIVER) else Basic.Publish, payload)
     target = method.exchange or method.routing_key
     control = text(target) if isinstance(target, str) and target.endswith(names.SUFFIX) else None
+    consumer_tag = text(getattr(method, "consumer_tag", ""))
     return Route(
         bool(control) or method.routing_key in _WORKER_EVENTS,
         control,
         not method.exchange,
-        text(getattr(method, "consumer_tag", "")),
+        consumer_tag,
+        consumer_tag.startswith(names.OWN_PREFIX),
         getattr(method, "redelivered", False),
     )
 

@@ -50,25 +50,27 @@ class RedisConnection:
     ) -> None:
         peers, sightings, read = self._peers, self._sightings, messages.unwrap
         if channel.endswith(_WORKER_EVENTS):
-            sightings.worker_event(t, data, read, published)
+            sightings.worker_event(read, published, t, data, size)
         elif channel.endswith(_SUFFIX):
             control = names.parse_exchange(names.redis_channel_exchange(values.name(channel) or ""))
             if control and sightings.wants(control[0]):
-                peers.control_bytes += size
                 # Through Sentinel one command may be published under both spellings.
                 via = "{db}" if b"/{db}." in channel else ""
                 if published:
-                    sightings.published(t, control[0], data, read, peers, via, direct=False)
+                    sightings.published(control[0], read, peers, via, False, t, data, size)
                 else:
-                    sightings.delivered(t, control[0], data, read, peers, peers.client + via, None)
+                    sightings.delivered(
+                        control[0], read, peers, peers.client + via, None, t, data, size
+                    )
 
     def _on_reply(self, t: float, key: bytes, data: bytes, size: int, published: bool) -> None:
         namespace = (
             names.reply_queue_namespace(values.name(key) or "") if key.endswith(_SUFFIX) else None
         )
         if namespace and self._sightings.wants(namespace):
-            self._peers.control_bytes += size
-            self._sightings.replied(t, namespace, data, messages.unwrap, self._peers, published)
+            self._sightings.replied(
+                namespace, messages.unwrap, self._peers, published, t, data, size
+            )
 
     def _on_binding(self, t: float, items: list[bytes], exists: bool) -> None:
         match = next(filter(None, (_BINDINGS_KEY.search(item[-400:]) for item in items)), None)

@@ -40,7 +40,10 @@ class Peers:
 
 
 class Sightings:
-    """Each copy of a message has the same bytes, so it is `read` and decoded once."""
+    """Each copy of a message has the same bytes, so it is `read` and decoded once.
+
+    The time, the message and its size on the wire come last, as AMQP learns them last.
+    """
 
     def __init__(self, namespace: str | None) -> None:
         self.events: list[Event] = []
@@ -57,14 +60,16 @@ class Sightings:
 
     def published(
         self,
-        t: float,
         namespace: str,
-        wire: Wire,
         read: Callable[[Wire], Message],
         peers: Peers,
         via: str,
         direct: bool,
+        t: float,
+        wire: Wire,
+        size: int,
     ) -> None:
+        peers.control_bytes += size
         event = copy = messages.command(
             t, "capture", namespace, read(wire), via=via, client=peers.client
         )
@@ -78,14 +83,16 @@ class Sightings:
 
     def delivered(
         self,
-        t: float,
         namespace: str,
-        wire: Wire,
         read: Callable[[Wire], Message],
         peers: Peers,
         via: str,
         worker: str | None,
+        t: float,
+        wire: Wire,
+        size: int,
     ) -> None:
+        peers.control_bytes += size
         event = self._commands.get(key := hash((namespace, wire)))
         if event is None or t - event.t > _FRESH_S:
             event = self._commands.put(key, messages.command(t, "delivery", namespace, read(wire)))
@@ -99,13 +106,15 @@ class Sightings:
 
     def replied(
         self,
-        t: float,
         namespace: str,
-        wire: Wire,
         read: Callable[[Wire], Message],
         peers: Peers,
         published: bool,
+        t: float,
+        wire: Wire,
+        size: int,
     ) -> None:
+        peers.control_bytes += size
         # RabbitMQ may reorder the headers, so a reply's copy has other bytes.
         message = read(wire)
         key = hash((namespace, message.body, str(message.content_type), message.mark()))
@@ -122,7 +131,7 @@ class Sightings:
         self.events.append(event)
 
     def worker_event(
-        self, t: float, wire: Wire, read: Callable[[Wire], Message], published: bool
+        self, read: Callable[[Wire], Message], published: bool, t: float, wire: Wire, _size: int
     ) -> None:
         if hash(wire) not in self._heartbeats:
             self._heartbeats.put(hash(wire), None)

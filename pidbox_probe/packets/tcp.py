@@ -86,27 +86,35 @@ class Reassembler:
         self._next_sweep = 0.0
 
     def feed(self, segments: Iterable[Segment]) -> None:
-        directions, waiting, held = self._directions, self._waiting, self._held
+        # Until then, no wait runs out and nothing is held back.
+        directions, calm_until = self._directions, -inf
         for t, key, seq, ack, flags, payload, cut in segments:
-            if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
-                self.sweep(t)
             one = directions.get(key)
             if (
-                one is None
-                or seq != one.next
-                or flags & _CONTROL != ACK
-                or (ack != one.peer.next and _acks_unseen(one, ack))
-                or (waiting or held or cut)
+                t < calm_until
+                and one is not None
+                and seq == one.next
+                and flags & _CONTROL == ACK
+                and (ack == one.peer.next or not _acks_unseen(one, ack))
+                and not cut
             ):
-                self._on_unusual(one, (t, key, seq, ack, flags, payload, cut))
+                one.ack = ack
+                if payload:
+                    size = len(payload)
+                    one.next = (seq + size) & _WRAP
+                    one.size += size
+                    if t > one.t:
+                        one.t = t
+                    one.reader.sinks[one.side](one.t, payload)
                 continue
-            one.ack = ack
-            if size := len(payload):
-                one.next, one.t, one.size = (seq + size) & _WRAP, t, one.size + size
-                one.reader.sinks[one.side](t, payload)
+            if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
+                self.sweep(t)
+            self._on_segment((t, key, seq, ack, flags, payload, cut))
+            calm_until = -inf if self._waiting or self._held else self._next_sweep
 
-    def _on_unusual(self, one: _Direction | None, segment: Segment) -> None:
+    def _on_segment(self, segment: Segment) -> None:
         t, key, seq, ack, flags, payload, cut = segment
+        one = self._directions.get(key)
         if flags & SYN:
             one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
         elif one is None:
