@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
 from . import recording
@@ -11,8 +11,7 @@ from .events import Event, Note, Started, Stopped
 from .packets import files
 from .streams import STDIN, Input
 
-# Small enough that events are still in the processor's cache when they are counted.
-_BATCH = 50
+_ENDS = frozenset({Started, Stopped})
 
 
 class _File(NamedTuple):
@@ -37,7 +36,7 @@ def _survey(path: str) -> _File:
             first = next(files.read(source), None)
             return _File(True, first[0][0] if isinstance(first, list) else 0, 1, path, None)
         reader = recording.Reader(source)
-        event = next(iter(reader), None)
+        event = next(chain.from_iterable(reader), None)
         return _File(False, event.t if event else 0, reader.part, path, None)
 
 
@@ -73,7 +72,7 @@ class Inputs:
         latest = 0.0
         for is_capture, group in groupby(self._files, key=lambda file: file.is_capture):
             for batch in (self._captures if is_capture else self._recordings)(list(group)):
-                for event in batch:
+                for event in () if _ENDS.isdisjoint(map(type, batch)) else batch:
                     if type(event) is Stopped:
                         latest = max(latest, event.t)
                     elif type(event) is Started and event.t < latest:
@@ -100,6 +99,4 @@ class Inputs:
             )
             yield [Note(group[0].start, "file", "part", text)]
         for source in self._opened(group):
-            events = iter(recording.Reader(source))
-            while batch := list(islice(events, _BATCH)):
-                yield batch
+            yield from recording.Reader(source)

@@ -1,18 +1,18 @@
 """Events to and from a file of JSON Lines. docs/recording.md describes the format."""
 
 import codecs
+import io
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any, BinaryIO, Union
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from . import __version__
 from .bounded import Recent
@@ -27,6 +27,8 @@ MAX_LINE_BYTES = 8 * 2**20
 SHORT_ROUTED = 10
 # It is still written now and then, so that a damaged line costs little.
 MAX_REFERENCES = 100
+# Small enough that events are still in the processor's cache when they are counted.
+_BATCH_BYTES = 2**14
 
 _ENCODER = msgspec.json.Encoder()
 _ANY_EVENT: Any = Union[tuple(KINDS.values())]  # noqa: UP007
@@ -157,14 +159,27 @@ def _object(line: bytes) -> dict[str, Any]:
         return {}
 
 
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    for line in iter(partial(stream.readline, MAX_LINE_BYTES), b""):
+        yield line.removeprefix(codecs.BOM_UTF8)
+
+
+def _all_sound(lines: bytes) -> list[Event]:
+    """Empty unless each line is one event."""
+    try:
+        events = _DECODER.decode_lines(lines)
+    except _BAD_LINE:
+        return []
+    return events if len(events) == lines.count(b"\n") else []
+
+
 class Reader:
-    """Yields what a recording holds. Damage becomes a note and a gap, never an error."""
+    """Yields what a recording holds, in batches. Damage becomes a note and a gap, not an error."""
 
     def __init__(self, source: Input) -> None:
         self._source, self._name = source, source.name
-        lines = iter(partial(source.stream.readline, MAX_LINE_BYTES), b"")
-        self._lines = map(methodcaller("removeprefix", codecs.BOM_UTF8), lines)
-        header = _object(next((line for line in self._lines if line.strip()), b""))
+        self._t, self._damaged, self._is_cut = 0.0, 0, False
+        header = _object(next((line for line in _lines(source.stream) if line.strip()), b""))
         if not self._is_header(header):
             what = (
                 "is empty" if not source.magic else "is not a capture (pcap, pcapng) or a recording"
@@ -185,31 +200,46 @@ class Reader:
             )
         return True
 
-    def __iter__(self) -> Iterator[Event]:
-        t, damaged, cut = 0.0, 0, False
+    def __iter__(self) -> Iterator[list[Event]]:
+        stream = self._source.stream
         listed: Command | None = None
-        for line in self._lines:
+        while data := stream.read1(_BATCH_BYTES):
+            if not data.endswith(b"\n"):
+                begun = len(data) - data.rfind(b"\n") - 1
+                data += stream.readline(MAX_LINE_BYTES - begun)
+            events = [] if self._damaged else _all_sound(data)
+            events = events or list(self._one_by_one(data))
+            for event in events:
+                if type(event) is Command:
+                    if event.routed and len(event.routed) > SHORT_ROUTED:
+                        listed = event
+                    elif listed and event.routed_like == listed.t:
+                        # Nothing else has seen this event yet.
+                        force_setattr(event, "routed", listed.routed)
+                        force_setattr(event, "routed_like", None)
+            if events:
+                self._t = events[-1].t
+                yield events
+        events = list(self._damage(self._damaged - self._is_cut, self._t, self._t))
+        if self._is_cut or self._source.broken:
+            text = f"{self._name} is cut short: its last line was skipped."
+            events.append(Note(self._t, "file", "cut", text))
+        yield events
+
+    def _one_by_one(self, lines: bytes) -> Iterator[Event]:
+        for line in _lines(io.BytesIO(lines)):
             try:
                 event = _DECODER.decode(line)
             except _BAD_LINE:
-                if self._is_skipped(line):
-                    continue
-                cut = not line.endswith(b"\n")
-                damaged += 1
+                if not self._is_skipped(line):
+                    self._is_cut = not line.endswith(b"\n")
+                    self._damaged += 1
                 continue
-            if damaged:
-                yield from self._damage(damaged, t or event.t, event.t)
-                damaged, cut = 0, False
-            if type(event) is Command:
-                if len(event.routed or ()) > SHORT_ROUTED:
-                    listed = event
-                elif listed and event.routed_like == listed.t:
-                    event = replace(event, routed=listed.routed, routed_like=None)
-            t = event.t
+            if self._damaged:
+                yield from self._damage(self._damaged, self._t or event.t, event.t)
+                self._damaged, self._is_cut = 0, False
+            self._t = event.t
             yield event
-        yield from self._damage(damaged - cut, t, t)
-        if cut or self._source.broken:
-            yield Note(t, "file", "cut", f"{self._name} is cut short: its last line was skipped.")
 
     def _is_skipped(self, line: bytes) -> bool:
         """A blank line, the header of a joined file, or a kind from a later release."""

@@ -149,7 +149,7 @@ class Frames:
         if end + 20 < len(data):
             kind, same_channel, length, size = _content_header(data, end + 1)
             body_at = end + 16 + length
-            body_end = body_at + size
+            body_end: int = body_at + size
             if (
                 kind == HEADER
                 and same_channel == channel
