@@ -34,7 +34,11 @@ OPEN_S = 60.0
 MAX_OPEN_WEIGHT = 50_000
 COPY_LAG_S = 5.0
 ORPHAN_WAIT_S = 1.0
+# A copy of a reply is recognised for at least this many replies.
+REMEMBERED_REPLIES = 20_000
 NOBODY: frozenset[str] = frozenset()
+
+_Source = tuple[str, str]
 
 
 class Answer(Record, frozen=True):
@@ -116,6 +120,30 @@ class _Twins:
         return self.calls.get(index)
 
 
+class _Sightings:
+    """How often each source has shown the latest replies and undecoded messages."""
+
+    def __init__(self) -> None:
+        # Forgetting a whole generation costs far less than forgetting one by one.
+        self._young: dict[str, _Source | dict[_Source, int]] = {}
+        self._old = self._young.copy()
+
+    def is_first(self, message: Reply | Undecoded) -> bool:
+        digest, source = message.digest, (message.source, message.via)
+        seen = self._young.get(digest) or self._old.get(digest)
+        if len(self._young) >= REMEMBERED_REPLIES:
+            self._old, self._young = self._young, {}
+        if seen is None:
+            # Most are seen once, and need no table.
+            self._young[digest] = source
+            return True
+        if isinstance(seen, tuple):
+            seen = self._young[digest] = {seen: 1}
+        most = max(seen.values())
+        seen[source] = seen.get(source, 0) + 1
+        return seen[source] > most
+
+
 @lru_cache(maxsize=16)
 def _as_set(names: tuple[str, ...]) -> frozenset[str]:
     return frozenset(names)
@@ -139,7 +167,7 @@ class Calls:
         self._tickets: dict[str, Call] = {}
         self._overdue: Recent[str, Command] = Recent(2000)
         self._orphans: dict[str | None, list[Reply]] = {}
-        self._sightings: Recent[str, tuple[str, str] | dict[tuple[str, str], int]] = Recent(20_000)
+        self._sightings = _Sightings()
         self._routed: tuple[tuple[str, ...], frozenset[str]] = (), NOBODY
         self._sees_deliveries = False
         self._anchored = False
@@ -166,8 +194,7 @@ class Calls:
         if isinstance(event, Started) and not event.continued:
             self.finish()
             self.now, self.coverage, self._sees_deliveries = event.t, None, False
-            self._sightings.clear()
-            self.roster = Roster()
+            self._sightings, self.roster = _Sightings(), Roster()
         elif isinstance(event, Coverage):
             self.coverage = event
         self.roster.feed(event)
@@ -276,24 +303,11 @@ class Calls:
                 listener.on_delivery(call, delivery)
         return True
 
-    def _is_first(self, message: Reply | Undecoded) -> bool:
-        source = (message.source, message.via)
-        seen = self._sightings.get(message.digest)
-        if seen is None:
-            # Most are seen once, and need no table.
-            self._sightings.put(message.digest, source)
-            return True
-        if isinstance(seen, tuple):
-            seen = self._sightings[message.digest] = {seen: 1}
-        most = max(seen.values())
-        seen[source] = seen.get(source, 0) + 1
-        return seen[source] > most
-
     def _on_reply(self, reply: Reply) -> bool:
         call = self._tickets.get(reply.ticket or "")
         if call is None and self.is_full:
             return False
-        if not self._is_first(reply):
+        if not self._sightings.is_first(reply):
             return True
         if call:
             self._join(call, reply)
@@ -319,7 +333,7 @@ class Calls:
             # kombu starts the caller's timeout again with each reply.
             if reply.t <= call.deadline < reply.t + command.timeout_s:
                 call.deadline = reply.t + command.timeout_s
-        self.roster.replied(reply.worker, call.t, reply.t, firsthand=reply.source != "delivery")
+        self.roster.replied(reply.worker, call.t, reply.t, reply.source != "delivery")
         if self.selection.has_worker(reply.worker):
             call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))
             if len(call.answers) % 2:
@@ -333,7 +347,8 @@ class Calls:
             call.garbled = True
         elif self.is_full:
             return False
-        if self._is_first(message) and self.selection.has_call(message.t, None, message.namespace):
+        is_first = self._sightings.is_first(message)
+        if is_first and self.selection.has_call(message.t, None, message.namespace):
             for listener in self.listeners:
                 listener.on_undecoded(message)
         return True

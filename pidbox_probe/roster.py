@@ -70,6 +70,8 @@ class Roster:
         self._listed: set[str] = set()
         self._confirmed: set[str] = set()
         self._started: dict[str, float] = {}
+        # Until there is news of a worker, a reply within this span tells nothing new.
+        self._vouched: dict[str, list[float]] = {}
         self.heartbeat: dict[str, float] = {}
         self.alive: dict[str, float] = {}
         self.left: dict[str, float] = {}
@@ -80,9 +82,12 @@ class Roster:
     def feed(self, event: Event) -> None:
         if isinstance(event, Bindings):
             self._on_bindings(event)
-        elif not isinstance(event, (WorkerSeen, WorkerGone, Mailbox)):
-            return
-        elif isinstance(event, WorkerSeen):
+        elif isinstance(event, (WorkerSeen, WorkerGone, Mailbox)):
+            self._vouched.pop(event.worker, None)
+            self._on_news(event)
+
+    def _on_news(self, event: WorkerSeen | WorkerGone | Mailbox) -> None:
+        if isinstance(event, WorkerSeen):
             self._on_heartbeat(event)
         elif isinstance(event, WorkerGone):
             if event.worker in self.heartbeat:
@@ -138,12 +143,10 @@ class Roster:
 
     def _vouch(self, name: str, since: float, until: float) -> bool:
         """False if there is no room for another name."""
-        if name not in self._confirmed:
-            if len(self._confirmed) >= MAX_WORKERS:
-                return False
-            self._confirmed.add(name)
-        if self.no_mailbox:
-            self.no_mailbox.pop(name, None)
+        if not has_room(self._confirmed, name, MAX_WORKERS):
+            return False
+        self._confirmed.add(name)
+        self.no_mailbox.pop(name, None)
         if name in self.heartbeat:
             self._listed.add(name)
         else:
@@ -151,16 +154,22 @@ class Roster:
         self._present.cover(name, since, until)
         return True
 
-    def replied(self, name: str, asked_t: float, t: float, *, firsthand: bool) -> None:
-        if self._vouch(name, asked_t, t + 1e-6):
-            self.alive[name] = t
-            if firsthand:
-                self.firsthand.add(name)
+    def replied(self, name: str, asked_t: float, t: float, firsthand: bool) -> None:
+        span = self._vouched.get(name)
+        if not (span and span[0] <= asked_t <= t < span[1]):
+            if not self._vouch(name, asked_t, t + 1e-6):
+                return
+            if spans := self._present.by_name.get(name):
+                self._vouched[name] = spans[-1]
+        self.alive[name] = t
+        if firsthand:
+            self.firsthand.add(name)
 
     def routed_to(self, names: frozenset[str], t: float) -> bool:
         """Takes in the broker's own list. True if it differs from the last."""
         if names is self._routed:
             return False
+        self._vouched.clear()
         for name in names - self._routed:
             self._vouch(name, t, t + 1e-6)
         for name in self._routed - names:

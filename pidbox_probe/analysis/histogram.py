@@ -1,6 +1,7 @@
 """Percentiles in bounded memory."""
 
-from collections import defaultdict
+from array import array
+from collections import Counter
 from math import ceil, floor, inf, log2
 
 from ..events import Record
@@ -8,6 +9,8 @@ from ..events import Record
 # Each bucket is 1% wider than the last, so a percentile is off by 0.5% at most.
 _STEP = log2(1.01)
 _SMALLEST_S = 1e-6
+# Times are put into buckets this many at once, which is several times as fast.
+_BATCH = 128
 
 
 class Percentiles(Record, frozen=True, omit_defaults=False):
@@ -17,39 +20,46 @@ class Percentiles(Record, frozen=True, omit_defaults=False):
 
 
 class Histogram:
-    __slots__ = ("_buckets", "count", "largest", "smallest")
+    __slots__ = ("_buckets", "_largest", "_new", "_smallest")
 
     def __init__(self) -> None:
-        self._buckets: defaultdict[int, int] = defaultdict(int)
-        self.count, self.smallest, self.largest = 0, inf, 0.0
+        self._buckets: Counter[int] = Counter()
+        self._new = array("d")
+        self._smallest, self._largest = inf, 0.0
 
     def add(self, seconds: float) -> None:
-        if seconds < 0:
-            seconds = 0.0
-        self._buckets[floor(log2(seconds + _SMALLEST_S) / _STEP)] += 1
-        self.count += 1
-        if seconds < self.smallest:
-            self.smallest = seconds
-        if seconds > self.largest:
-            self.largest = seconds
+        self._new.append(seconds if seconds > 0.0 else 0.0)
+        if len(self._new) >= _BATCH:
+            self._sort_in()
+
+    def _sort_in(self) -> None:
+        new, self._new = self._new.tolist(), array("d")
+        self._buckets.update([floor(log2(seconds + _SMALLEST_S) / _STEP) for seconds in new])
+        self._smallest, self._largest = min([self._smallest, *new]), max([self._largest, *new])
+
+    @property
+    def smallest(self) -> float:
+        self._sort_in()
+        return self._smallest
 
     def merge(self, other: "Histogram") -> None:
-        for bucket, number in other._buckets.items():
-            self._buckets[bucket] += number
-        self.count += other.count
-        self.smallest = min(self.smallest, other.smallest)
-        self.largest = max(self.largest, other.largest)
+        other._sort_in()
+        self._buckets.update(other._buckets)
+        self._smallest = min(self._smallest, other._smallest)
+        self._largest = max(self._largest, other._largest)
 
     def bins(self) -> list[tuple[float, int]]:
         """The middle of each bucket, ascending, with its count."""
+        self._sort_in()
         middles = ((1.01 ** (b + 0.5) - _SMALLEST_S, n) for b, n in sorted(self._buckets.items()))
-        return [(min(max(middle, self.smallest), self.largest), n) for middle, n in middles]
+        return [(min(max(middle, self._smallest), self._largest), n) for middle, n in middles]
 
     def percentiles(self) -> Percentiles:
-        ranks = [ceil(share * self.count) for share in (0.5, 0.95, 0.99)]
+        bins = self.bins()
+        ranks = [ceil(share * self._buckets.total()) for share in (0.5, 0.95, 0.99)]
         found: list[float] = []
         seen = 0
-        for middle, number in self.bins():
+        for middle, number in bins:
             seen += number
             while len(found) < len(ranks) and seen >= ranks[len(found)]:
                 found.append(round(middle, 6))

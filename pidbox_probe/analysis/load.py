@@ -16,6 +16,7 @@ MAX_CELLS = 100_000
 RECENT_SECONDS = 120
 
 Group = frozenset[str]
+_NO_REPLIES = [0, 0]
 
 
 class Meter:
@@ -123,16 +124,20 @@ class ByWorker:
             most, largest = self._peaks.get(group, (0, 0))
             self._peaks[group] = max(most, number), max(largest, size)
         # A worker's own peak differs from its group's only if it replied or is in two groups.
-        for worker in set(replies).union(*(copies if len(copies) > 1 else ())):
-            row, (answered, size) = self._row(worker), replies.get(worker, (0, 0))
+        is_mixed, all_bytes = len(copies) > 1, sum(size for _, size in copies.values())
+        if is_mixed:
+            replies = dict.fromkeys(frozenset().union(*copies), _NO_REPLIES) | replies
+        for worker, (answered, size) in replies.items():
+            row = self._row(worker)
             row.replies += answered
             row.bytes += size
-            received = 0
-            for group, (number, group_size) in copies.items():
-                if worker in group:
-                    received += number
-                    size += group_size
-            row.note_peak(received, answered, size)
+            if is_mixed or answered > row.peaks[1] or size + all_bytes > row.peaks[2]:
+                received = 0
+                for group, (number, group_size) in copies.items():
+                    if worker in group:
+                        received += number
+                        size += group_size
+                row.note_peak(received, answered, size)
         self._copies_now, self._replies_now = {}, {}
 
     def _count(self, cells: defaultdict[str, int], method: str, number: int) -> None:
