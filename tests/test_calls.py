@@ -1,12 +1,16 @@
 """Joining and counting, against a plain count of the same story."""
 
-from collections import Counter
+import random
+from collections import Counter, defaultdict
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pidbox_probe import calls
 from pidbox_probe.analysis.tally import Tally
 from pidbox_probe.events import Gap, Mailbox, WorkerGone, WorkerSeen
+from pidbox_probe.roster import Roster
 from pidbox_probe.selection import Moment, Selection
 
 from .support.made import FLEET, T0, command, finding_ids, reply, tally, watch
@@ -75,6 +79,48 @@ def test_rates_and_percentiles():
     assert (rates["commands"], rates["deliveries"], totals.amplification) == ((1, 40), (3, 120), 3)
     times = totals.latency_s
     assert [round(s, 3) for s in (times.p50, times.p95, times.p99)] == [0.05, 0.095, 0.099]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_workers_peaks_and_percentiles(seed):
+    chance, events, latencies = random.Random(seed), [], defaultdict(list)
+    by_second = {name: defaultdict(Counter) for name in FLEET}
+    for n in range(900):
+        t, routed = n / 10 + 0.01, FLEET[chance.random() < 0.05 :]
+        events.append(sent := command(t, ticket=f"t{n}", routed=routed))
+        for name in routed:
+            by_second[name][int(t)].update(deliveries=1, bytes=sent.body_bytes)
+            if chance.random() < 0.6:
+                latencies[name].append(latency_s := chance.uniform(0.001, 0.08))
+                events.append(
+                    one := reply(t + latency_s, name, f"t{n}", "x" * chance.randrange(99))
+                )
+                by_second[name][int(t)].update(replies=1, bytes=one.body_bytes)
+    workers = tally(sorted(events, key=lambda event: event.t)).workers
+    for name, seconds in by_second.items():
+        for what, rate in workers[name].per_second.items():
+            assert rate.peak == max(counts[what] for counts in seconds.values())
+        middle = sorted(latencies[name])[(len(latencies[name]) - 1) // 2]
+        assert workers[name].latency_s.p50 == pytest.approx(middle, rel=0.0051)
+
+
+def test_a_copy_of_a_reply_is_known_after_many_others(monkeypatch):
+    monkeypatch.setattr(calls, "REMEMBERED_REPLIES", 10)
+    events = []
+    for n in range(55):
+        events.append(reply(1, "w@a", f"t{n}"))
+        if n >= 5:
+            events.append(reply(1, "w@a", f"t{n - 5}", source="reply key"))
+    assert tally(events).totals.replies == 55
+
+
+def test_a_reply_shows_that_a_worker_is_back():
+    roster = Roster()
+    roster.routed_to(frozenset(FLEET), 1)
+    roster.replied("w@a", 2, 2.1, True)
+    roster.feed(Mailbox(5, "passive declare", "w@a", False))
+    roster.replied("w@a", 4, 4.1, True)
+    assert not roster.no_mailbox and "w@a" in roster.at(9)
 
 
 def test_inferred_deliveries_rest_on_the_workers_of_the_time():

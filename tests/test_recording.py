@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pidbox_probe import recording
 from pidbox_probe.events import KINDS, Command
 from pidbox_probe.inputs import Inputs
 from pidbox_probe.recording import Writer
@@ -81,6 +82,29 @@ def test_a_damaged_line_is_counted_and_skipped(damage, report):
     assert damaged["totals"]["commands"] == EXPECTED["totals"]["commands"]
     assert damaged["totals"]["gaps"] == EXPECTED["totals"]["gaps"] + 1
     assert "A damaged line of sample.bin was skipped. (2 times)" in damaged["notes"]
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 300, 1500])
+def test_where_a_batch_ends_changes_nothing(batch_bytes, tmp_path, monkeypatch):
+    def read():
+        return [event for batch in Inputs([str(path)]).batches() for event in batch]
+
+    lines = SAMPLE.splitlines()
+    lines[7:9] = [b"junk", b"", lines[7] + lines[8], b"\xef\xbb\xbf" + lines[7]]
+    (path := tmp_path / "x").write_bytes(b"\n".join(lines)[:-5])
+    whole = read()
+    topics = [event.topic for event in whole if event.source == "file" and hasattr(event, "topic")]
+    assert topics == ["damaged", "damaged", "cut"]
+    monkeypatch.setattr(recording, "_BATCH_BYTES", batch_bytes)
+    assert read() == whole
+
+
+def test_an_overlong_line_is_damage(report):
+    first, rest = SAMPLE.split(b"\n", 1)
+    long = b'{"kind":"note","t":1,"source":"","topic":"","text":"%s"}' % (b"x" * 2**23)
+    damaged = report(b"\n".join([first, long, rest]))
+    assert damaged["totals"]["commands"] == EXPECTED["totals"]["commands"]
+    assert "A damaged line" in damaged["notes"][-1]
 
 
 PODS = tuple(f"celery@pod-{n:03}" for n in range(200))

@@ -88,13 +88,34 @@ def test_file_formats(report):
     assert report(wire.pcap(raw[200:]), wire.pcapng(raw[:200])) == expected
 
 
-def test_standard_input_is_shown_as_it_arrives(probe):
+def test_pcapng_with_sections_comments_and_other_blocks(report):
+    raw, cooked = wire.packets(SEGMENTS), wire.packets(SEGMENTS, "cooked v2")
+    # Long enough that some blocks lie across two reads.
+    comment = b"\1\0\0\x10" + b"x" * 4096 + bytes(4)
+    sections = (
+        wire.pcapng(raw[:200], options=comment),
+        wire.pcapng(cooked[200:300], ">"),
+        wire.pcapng(raw[300:], between=wire.block(5, bytes(12))),
+    )
+    assert report(b"".join(sections)) == report(wire.pcap(raw))
+
+
+def test_a_damaged_pcapng_block_ends_the_file_with_a_note(report):
+    raw = wire.packets(SEGMENTS)
+    damaged = report(wire.pcapng(raw[:301])[:-4] + b"junk" + wire.pcapng(raw[301:]))
+    assert "damaged" in damaged["notes"][-1]
+    assert damaged["totals"] == report(wire.pcap(raw[:300]))["totals"]
+
+
+@pytest.mark.parametrize("write", [wire.pcap, wire.pcapng])
+def test_standard_input_is_shown_as_it_arrives(write, probe):
+    (path := probe.folder / "same").write_bytes(write(wire.packets(SEGMENTS)))
     run = probe.start("decode", "-", stdin=subprocess.PIPE)
-    run.process.stdin.write(FANOUT.read_bytes())
+    run.process.stdin.write(path.read_bytes())
     run.process.stdin.flush()
     assert "named a destination" not in run.wait_for(" copy ", times=27, where="out").out
     run.process.stdin.close()
-    assert run.end(None).out.endswith(probe("report", FANOUT).stdout)
+    assert run.end(None).out.endswith(probe("report", path).stdout)
 
 
 def test_midstream(report):

@@ -73,19 +73,20 @@ def pcap(some, order="<", nano=False, snap=2**18):
     return b"".join(parts)
 
 
-def pcapng(some):
+def block(kind, body, order="<"):
+    body += bytes(-len(body) % 4)
+    length = struct.pack(order + "I", len(body) + 12)
+    return struct.pack(order + "I", kind) + length + body + length
+
+
+def pcapng(some, order="<", options=b"", between=b""):
     """An interface for each link type, with nanosecond times."""
-
-    def block(kind, body):
-        body += bytes(-len(body) % 4)
-        return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
-
     links = sorted({link for _, link, _ in some})
-    parts = [block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))]
-    parts += [block(1, struct.pack("<HHIHHB3xI", link, 0, 0, 9, 1, 9, 0)) for link in links]
+    parts = [block(0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1), order)]
+    for link in links:
+        parts.append(block(1, struct.pack(order + "HHIHHB3xI", link, 0, 0, 9, 1, 9, 0), order))
     for t, link, data in some:
         stamp = divmod(round(t * 10**6) * 1000, 2**32)
-        parts.append(
-            block(6, struct.pack("<5I", links.index(link), *stamp, len(data), len(data)) + data)
-        )
+        head = struct.pack(order + "5I", links.index(link), *stamp, len(data), len(data))
+        parts += [block(6, head + data + bytes(-len(data) % 4) + options, order), between]
     return b"".join(parts)
