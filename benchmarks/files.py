@@ -2,6 +2,7 @@
 
 import json
 import struct
+import subprocess
 from itertools import islice
 from socket import IPPROTO_TCP
 
@@ -70,24 +71,25 @@ def _write(path, packets, repeats):
     return path
 
 
-def _beside_tshark(bench, events):
-    packets, port = _traffic(bench, events)
-    path = _write(bench.folder / "single.pcap", packets, 1)
+def _beside_tshark(bench, path, port):
     shown = 'amqp.method.arguments.exchange contains "pidbox"'
     tshark = (program("tshark"), "-r", path, "-d", f"tcp.port=={port},amqp", "-Y", shown)
     peer, ours = bench.in_turns(tshark, (PROBE, "decode", path), times=7)
-    bench.say(f"tshark, {path.stat().st_size / 1e6:.0f} MB", peer)
+    bench.say(f"tshark, {path.name}, {path.stat().st_size / 1e6:.0f} MB", peer)
     bench.say("probe decode", ours)
-    return packets, ours, ours.cpu_s / peer.cpu_s
+    return ours, ours.cpu_s / peer.cpu_s
 
 
 def decode(bench):
     """30,000 tasks with events and 3,000 filtered pings on four workers; then ten times that"""
-    packets, ours, ratio = _beside_tshark(bench, events=True)
-    bench.check("CPU, ours over the peer's", ratio, 0.333)
+    packets, port = _traffic(bench, events=True)
+    single, converted = _write(bench.folder / "single.pcap", packets, 1), bench.folder / "as.pcapng"
+    subprocess.check_call([program("editcap"), single, converted])
+    for path in (converted, single):
+        ours, ratio = _beside_tshark(bench, path, port)
+        bench.check("CPU, ours over the peer's", ratio, 0.333)
     large = _write(bench.folder / "tenfold.pcap", packets, 10)
     del packets
-    single = bench.folder / "single.pcap"
     _, tenfold, growth = bench.tenfold((PROBE, "decode", single), (PROBE, "decode", large))
     (check := bench.start(PROBE, "report", large, "--json")).cost()
     totals = json.loads(check.out.read_text())["totals"]
@@ -99,7 +101,9 @@ def decode(bench):
 
 def decode_quiet(bench):
     """the same without task events, which leaves tshark less to dissect"""
-    bench.check("CPU, ours over the peer's", _beside_tshark(bench, events=False)[2], 0.333)
+    packets, port = _traffic(bench, events=False)
+    _, ratio = _beside_tshark(bench, _write(bench.folder / "quiet.pcap", packets, 1), port)
+    bench.check("CPU, ours over the peer's", ratio, 0.333)
 
 
 def _recording(bench, workers, events):
