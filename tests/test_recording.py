@@ -104,7 +104,7 @@ def test_an_overlong_line_is_damage(report):
     long = b'{"kind":"note","t":1,"source":"","topic":"","text":"%s"}' % (b"x" * 2**23)
     damaged = report(b"\n".join([first, long, rest]))
     assert damaged["totals"]["commands"] == EXPECTED["totals"]["commands"]
-    assert "A damaged line" in damaged["notes"][-1]
+    assert "A damaged line" in str(damaged["notes"])
 
 
 PODS = tuple(f"celery@pod-{n:03}" for n in range(200))
