@@ -12,7 +12,7 @@ from ..protocol import names
 from . import methods
 from .channel import Channel, Subscription
 from .frames import Frames, OnContent, OnMethod
-from .methods import ACK, DELIVER, MAX_ROUTE_BYTES, PUBLISH, Route, text
+from .methods import MAX_ROUTE_BYTES, Route, text
 from .sightings import Peers, Sightings
 
 MAX_CHANNELS = 2048
@@ -28,8 +28,10 @@ class AmqpConnection:
         # By queue: the worker.
         self._mailboxes: dict[str, str] = {}
         self._worker: str | None = None
-        handlers: dict[bytes, OnMethod] = dict.fromkeys(methods.RARE, self._on_rare)
-        handlers |= {PUBLISH: self._on_publish, DELIVER: self._on_deliver, ACK: self._on_ack}
+        handlers: dict[int, OnMethod] = dict.fromkeys(methods.RARE, self._on_rare)
+        handlers[Basic.Publish.INDEX] = self._on_publish
+        handlers[Basic.Deliver.INDEX] = self._on_deliver
+        handlers[Basic.Ack.INDEX] = self._on_ack
         self.sides = [Frames(side, handlers, on_damage) for side in (0, 1)]
 
     def _channel(self, number: int, is_new: bool = False) -> Channel:

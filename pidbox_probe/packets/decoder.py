@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from operator import itemgetter
 
 from ..events import MAX_TIME, Connection, Coverage, Event, Gap, Note, Started, Stopped
@@ -19,7 +19,7 @@ from .tcp import Reassembler
 # A stream that shows neither protocol in this many bytes is left alone.
 MAX_UNIDENTIFIED_BYTES = 32 * 2**20
 _LAST_TIME = MAX_TIME - 1.0
-_time = itemgetter(0)
+_time, _link_type = itemgetter(0), itemgetter(1)
 _TLS_RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
 _OTHER_PROTOCOL = re.compile(rb"SSH-|HTTP/1|(?:GET|POST|PUT|HEAD) /|PRI \* HTTP")
 
@@ -130,15 +130,15 @@ def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterato
                 has_started, t = True, packets[0][0]
                 events.append(Started(t, "capture", "", "", namespace))
                 events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            streams.feed(segments := link.segments(packets))
-            link_types = {one[1] for one in packets} if len(segments) < len(packets) else set()
-            for link_type in sorted(link_types - link.LINK_TYPES - unknown_links):
-                unknown_links.add(link_type)
-                text = (
-                    f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
-                    "interface, or with -i any."
-                )
-                events.append(Note(now, "capture", "link", text))
+            for link_type, run in groupby(packets, _link_type):
+                streams.feed(link.segments(run, link_type))
+                if link_type not in link.LINK_TYPES and link_type not in unknown_links:
+                    unknown_links.add(link_type)
+                    text = (
+                        f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
+                        "interface, or with -i any."
+                    )
+                    events.append(Note(now, "capture", "link", text))
         yield events[:]
         events.clear()
     streams.finish(now)

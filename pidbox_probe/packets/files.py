@@ -70,11 +70,11 @@ def _pcap(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
     while length <= MAX_PACKET_BYTES and (more := source.stream.read1(_CHUNK_BYTES)):
         data += more
         packets, at, size = [], 0, len(data)
-        while at + 16 <= size:
+        while (start := at + 16) <= size:
             seconds, fraction, length = header(data, at)
-            if (end := at + 16 + length) > size or length > MAX_PACKET_BYTES:
+            if (end := start + length) > size or length > MAX_PACKET_BYTES:
                 break
-            packets.append((seconds + fraction * unit, link_type, data[at + 16 : end]))
+            packets.append((seconds + fraction * unit, link_type, data[start:end]))
             at = end
         data = data[at:]
         whole[0] += at

@@ -6,7 +6,7 @@ The content of a message is skipped, never buffered, unless the handler of its m
 
 import re
 from collections.abc import Callable, Mapping
-from struct import Struct
+from struct import Struct, error
 
 from pika import spec
 
@@ -20,6 +20,7 @@ METHOD, HEADER, BODY, HEARTBEAT, _BAD = 1, 2, 3, 8, 0
 _END = 0xCE
 _header = Struct("!BHI").unpack_from
 _index = Struct("!I").unpack_from
+_header_and_index = Struct("!BHII").unpack_from
 _body_size = Struct("!4xQ").unpack_from
 _content_header = Struct("!BHI4xQ").unpack_from
 _end_and_header = Struct("!BBHI").unpack_from
@@ -68,10 +69,10 @@ class _Partial:
 
 
 class Frames:
-    """`handlers` are by the first four bytes of a method. Other methods are skipped."""
+    """`handlers` are by pika's index of a method. Other methods are skipped."""
 
     def __init__(
-        self, side: int, handlers: Mapping[bytes, OnMethod], on_damage: Callable[[float, str], None]
+        self, side: int, handlers: Mapping[int, OnMethod], on_damage: Callable[[float, str], None]
     ) -> None:
         self._side, self._handlers, self._on_damage = side, handlers, on_damage
         self.reset()
@@ -97,20 +98,22 @@ class Frames:
         contents, size = self._contents, len(data)
         last = size - 8 if self._in_step else -1
         while at <= last:
-            kind, channel, length = _header(data, at)
-            start = at + 7
-            end = start + length
+            try:
+                kind, channel, length, index = _header_and_index(data, at)
+            except error:
+                (kind, channel, length), index = _header(data, at), 0
+            end = at + 7 + length
             if end < size and data[end] != _END:
                 kind = _BAD
-            if kind == METHOD and length >= 4 and length <= MAX_METHOD_BYTES:
+            if kind == METHOD and 4 <= length <= MAX_METHOD_BYTES:
                 if end >= size:
                     self._need = end + 1 - size
                     break
                 if channel in contents:
                     del contents[channel]
-                if handler := self._handlers.get(data[start : start + 4]):
+                if handler := self._handlers.get(index):
                     try:
-                        done = handler(self._side, t, channel, data[start:end])
+                        done = handler(self._side, t, channel, data[at + 7 : end])
                     except Damaged:
                         self._on_damage(t, "a damaged AMQP method")
                     else:
@@ -126,9 +129,9 @@ class Frames:
                     if is_kept and end >= size:
                         self._need = end + 1 - size
                         break
-                    self._add(t, channel, kind, length, data[start:end] if is_kept else b"")
+                    self._add(t, channel, kind, length, data[at + 7 : end] if is_kept else b"")
             elif data.startswith(GREETING, at):
-                end = start
+                end = at + 7
             elif kind != HEARTBEAT or length:
                 self._on_damage(t, "a damaged or oversized AMQP frame")
                 contents.clear()

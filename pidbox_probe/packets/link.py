@@ -4,6 +4,9 @@ scapy's own dissection manages a few thousand packets a second, so this reads on
 reassembly needs.
 """
 
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import starmap
 from socket import AF_INET, AF_INET6, inet_ntop
 from struct import Struct
 
@@ -29,30 +32,44 @@ _ipv4 = Struct("!BxHxxHxB").unpack_from
 _tcp = Struct("!IIBB").unpack_from
 # Nearly every packet is IPv4 with no options and no VLAN, which one call can read.
 _PLAIN = {
-    link_type: (Struct(f"!{type_at}xH{at - type_at - 2}xBxHxxHxBxx12sIIBB").unpack_from, at)
+    link_type: (Struct(f"!{type_at}xBB{at - type_at - 2}xBxHxxBBxBxx12sIIBB").unpack_from, at)
     for link_type, (type_at, at) in _TYPED.items()
 }
+_DONT_FRAGMENT = 0x40
 
 
-def segments(packets: list[Packet]) -> list[Segment]:
-    found: list[Segment] = []
-    for t, link_type, data in packets:
+def segments(packets: Iterable[Packet], link_type: int) -> Iterator[Segment]:
+    """Of packets that all have this link type."""
+    if link_type not in _PLAIN:
+        yield from filter(None, starmap(_segment, packets))
+        return
+    unpack, at = _PLAIN[link_type]
+    payloads = _payloads(at + 20)
+    for t, _, data in packets:
         size = len(data)
-        if link_type in _PLAIN and size >= 54:
-            unpack, at = _PLAIN[link_type]
-            kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
+        if size >= 54:
+            high, low, version, length, how, where, protocol, key, seq, ack, offset, flags = unpack(
+                data
+            )
             if (
-                kind == 0x800
+                high == 8
+                and low == 0
                 and version == 0x45
                 and protocol == _TCP
-                and not fragment & 0x3FFF
+                and (how == _DONT_FRAGMENT or how == 0)
+                and where == 0
                 and at + length == size
             ):
-                found.append((t, key, seq, ack, flags, data[at + 20 + (offset >> 4) * 4 :], 0))
+                yield t, key, seq, ack, flags, data[payloads[offset]], 0
                 continue
         if segment := _segment(t, link_type, data):
-            found.append(segment)
-    return found
+            yield segment
+
+
+@cache
+def _payloads(tcp_at: int) -> list[slice]:
+    """By the byte that holds the TCP header's length."""
+    return [slice(tcp_at + (offset >> 4) * 4, None) for offset in range(256)]
 
 
 def _segment(t: float, link_type: int, data: bytes) -> Segment | None:

@@ -27,12 +27,7 @@ FROM_CLIENT = (Basic.Consume, Basic.Qos, Basic.Reject, spec.Channel.Open, spec.Q
 FROM_BROKER = (Basic.ConsumeOk, Basic.Return)
 _FROM_EITHER = (Basic.Nack, Basic.Cancel, Basic.Recover, spec.Channel.Close, spec.Connection.Close)
 # Connection.StartOk holds the password, and is never decoded.
-RARE: dict[bytes, Any] = {
-    kind.INDEX.to_bytes(4, "big"): kind for kind in (*FROM_CLIENT, *FROM_BROKER, *_FROM_EITHER)
-}
-PUBLISH, DELIVER, ACK = (
-    kind.INDEX.to_bytes(4, "big") for kind in (Basic.Publish, Basic.Deliver, Basic.Ack)
-)
+RARE = [kind.INDEX for kind in (*FROM_CLIENT, *FROM_BROKER, *_FROM_EITHER)]
 # More than the three short strings of a delivery can fill.
 MAX_ROUTE_BYTES = 1024
 
@@ -56,28 +51,25 @@ def text(value: object) -> str:
     return values.name(value) or ""
 
 
-def _decode(kind: Any, payload: bytes) -> Any:
+def _decode(payload: bytes) -> Any:
+    kind: Any = spec.methods[int.from_bytes(payload[:4], "big")]
     try:
         return kind().decode(payload, 4)
     except _MALFORMED:
         raise Damaged from None
 
 
-def _rare(payload: bytes) -> Any:
-    return _decode(RARE[payload[:4]], payload)
-
-
-_shared = lru_cache(maxsize=1024)(_rare)
+_shared = lru_cache(maxsize=1024)(_decode)
 
 
 def rare(payload: bytes) -> Any:
-    return _shared(payload) if len(payload) <= MAX_ROUTE_BYTES else _rare(payload)
+    return _shared(payload) if len(payload) <= MAX_ROUTE_BYTES else _decode(payload)
 
 
 @lru_cache(maxsize=1024)
 def route(payload: bytes) -> Route:
     """Of a publish or a delivery. Besides control messages, workers' heartbeats are wanted."""
-    method = _decode(Basic.Deliver if payload.startswith(DELIVER) else Basic.Publish, payload)
+    method = _decode(payload)
     target = method.exchange or method.routing_key
     control = text(target) if isinstance(target, str) and target.endswith(names.SUFFIX) else None
     consumer_tag = text(getattr(method, "consumer_tag", ""))

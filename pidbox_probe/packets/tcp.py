@@ -24,7 +24,7 @@ _SWEEP_S = 0.05
 _WRAP, _HALF = 2**32 - 1, 2**31
 _FAR = 2**28
 _OVERHEAD = 200
-_CONTROL = SYN | ACK | FIN | RST
+_IS_ORDINARY = [flags & (SYN | ACK | FIN | RST) == ACK for flags in range(256)]
 _MISSING = "packets are missing from the capture"
 
 
@@ -94,7 +94,7 @@ class Reassembler:
                 t < calm_until
                 and one is not None
                 and seq == one.next
-                and flags & _CONTROL == ACK
+                and _IS_ORDINARY[flags]
                 and (ack == one.peer.next or not _acks_unseen(one, ack))
                 and not cut
             ):

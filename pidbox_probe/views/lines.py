@@ -84,7 +84,7 @@ def clock(t: float) -> str:
 
 
 def _line(t: float, kind: str, method: str, ticket: str | None, text: str) -> str:
-    line = f"{clock(t)} {kind:5} {(ticket or '-')[:6]:6} {method:8} {text}"
+    line = f"{clock(t)} {kind.ljust(5)} {(ticket or '-')[:6].ljust(6)} {method.ljust(8)} {text}"
     return line if len(line) <= WIDTH and line.isprintable() else clip(line, WIDTH)
 
 
@@ -107,6 +107,12 @@ def _route(to: Addressing, reach: Reach | None, room: int) -> str:
     return f"to {clip(whom, max(room - len(tail + mark) - 5, 12))}; {tail}{mark}"
 
 
+@lru_cache(maxsize=1024)
+def _receipt(worker: str, is_for_it: bool | None) -> str:
+    fate = {True: ", which runs it", False: ", which discards it", None: ""}[is_for_it]
+    return f"received by {clip(worker, 34)}{fate}"
+
+
 class TextLines(Lines):
     def command(self, command: Command, reach: Reach | None) -> str:
         route = _route(command.to, reach, WIDTH - 27 - max(len(command.method), 8))
@@ -115,8 +121,7 @@ class TextLines(Lines):
 
     def delivery(self, delivery: Delivery, is_for_it: bool | None) -> str:
         command = delivery.command
-        fate = {True: ", which runs it", False: ", which discards it", None: ""}[is_for_it]
-        text = f"received by {clip(delivery.worker, 34)}{fate}"
+        text = _receipt(delivery.worker, is_for_it)
         return _line(delivery.t, "copy", command.method, command.ticket, text)
 
     def reply(self, call: Call, reply: Reply) -> str:
