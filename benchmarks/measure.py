@@ -28,8 +28,8 @@ class Cost(NamedTuple):
         return f"{self.cpu_s:.2f} s of CPU, {self.wall_s:.2f} s in all, {self.peak_mb:.0f} MB"
 
 
-def middle(costs):
-    return Cost(*map(median, zip(*costs, strict=True)))
+def middle(costs, average=median):
+    return Cost(*map(average, zip(*costs, strict=True)))
 
 
 def cpu_of(pid):
@@ -100,9 +100,12 @@ class Bench(ExitStack):
         return middle(self.start(*command, env=env).cost() for _ in range(times))
 
     def in_turns(self, *commands, times):
-        """So that a change in the machine's speed falls on each alike."""
+        """So that a change in the machine's speed falls on each alike.
+
+        Means, since a long run blends fast and slow spells, and a short one's median picks one.
+        """
         rounds = [[self.run(*command) for command in commands] for _ in range(times)]
-        return [middle(costs) for costs in zip(*rounds, strict=True)]
+        return [middle(costs, mean) for costs in zip(*rounds, strict=True)]
 
     def tenfold(self, single, large):
         """Both costs, and their ratio. Ten single runs surround the large one, for equal luck."""
