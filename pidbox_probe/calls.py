@@ -127,9 +127,13 @@ class _Sightings:
         # Forgetting a whole generation costs far less than forgetting one by one.
         self._young: dict[str, _Source | dict[_Source, int]] = {}
         self._old = self._young.copy()
+        # Entries share it, which keeps the tables small.
+        self._source = "", ""
 
     def is_first(self, message: Reply | Undecoded) -> bool:
-        digest, source = message.digest, (message.source, message.via)
+        digest, source = message.digest, self._source
+        if message.source != source[0] or message.via != source[1]:
+            source = self._source = message.source, message.via
         seen = self._young.get(digest) or self._old.get(digest)
         if len(self._young) >= REMEMBERED_REPLIES:
             self._old, self._young = self._young, {}
@@ -162,6 +166,8 @@ class Calls:
         self.limit: int | None = None
         self._open: deque[Call] = deque()
         self._weight = 0
+        # No open call is old enough to settle before this time.
+        self._due = 0.0
         # A command that was seen once needs no table.
         self._twins: dict[str, _Twins | Call] = {}
         self._tickets: dict[str, Call] = {}
@@ -180,13 +186,18 @@ class Calls:
         """False if the event was refused, being past the limit."""
         if not self._anchored:
             self.selection, self._anchored = self.selection.anchored(event.t), True
-        if event.t > self.now or self._weight > MAX_OPEN_WEIGHT:
-            self.advance(event.t)
+        t = event.t
+        if t > self.now:
+            if t > self._due or self._orphans:
+                self.advance(t)
+            self.now = t
+        if self._weight > MAX_OPEN_WEIGHT:
+            self.advance(t)
         # isinstance is slow on these classes, and this runs for every event.
-        if type(event) is Command:
-            return self._on_command(event) is not None
         if type(event) is Reply:
             return self._on_reply(event)
+        if type(event) is Command:
+            return self._on_command(event) is not None
         if type(event) is Delivery:
             return self._on_delivery(event)
         if isinstance(event, Undecoded):
@@ -213,12 +224,14 @@ class Calls:
         pending = self._open
         while pending and (pending[0].t < t - OPEN_S or self._weight > MAX_OPEN_WEIGHT):
             self._settle(pending.popleft())
+        self._due = pending[0].t + OPEN_S if pending else 0.0
 
     def finish(self) -> None:
         for ticket in list(self._orphans):
             self._adopt(ticket)
         while self._open:
             self._settle(self._open.popleft())
+        self._due = 0.0
 
     def unsettled(self) -> Iterator[tuple[Call, Reach]]:
         return ((call, self.reach(call)) for call in self._open if call.selected)
@@ -333,13 +346,15 @@ class Calls:
             # kombu starts the caller's timeout again with each reply.
             if reply.t <= call.deadline < reply.t + command.timeout_s:
                 call.deadline = reply.t + command.timeout_s
-        self.roster.replied(reply.worker, call.t, reply.t, reply.source != "delivery")
-        if self.selection.has_worker(reply.worker):
-            call.answers.append(Answer(reply.worker, reply.t, reply.body_bytes, late))
-            if len(call.answers) % 2:
+        worker, answers = reply.worker, call.answers
+        self.roster.replied(worker, call.t, reply.t, reply.source != "delivery")
+        if self.selection.has_worker(worker):
+            answers.append(Answer(worker, reply.t, reply.body_bytes, late))
+            if len(answers) & 1:
                 self._add_weight(call, 1)
-            for listener in self.listeners if call.selected else ():
-                listener.on_reply(call, reply)
+            if call.selected:
+                for listener in self.listeners:
+                    listener.on_reply(call, reply)
 
     def _on_undecoded(self, message: Undecoded) -> bool:
         call = self._tickets.get(message.ticket or "")

@@ -164,13 +164,12 @@ def _lines(stream: BinaryIO) -> Iterator[bytes]:
         yield line.removeprefix(codecs.BOM_UTF8)
 
 
-def _all_sound(lines: bytes) -> list[Event]:
-    """Empty unless each line is one event."""
+def _events(lines: bytes) -> list[Event]:
+    """Empty if any of it is not an event."""
     try:
-        events = _DECODER.decode_lines(lines)
+        return _DECODER.decode_lines(lines)
     except _BAD_LINE:
         return []
-    return events if len(events) == lines.count(b"\n") else []
 
 
 class Reader:
@@ -207,7 +206,7 @@ class Reader:
             if not data.endswith(b"\n"):
                 begun = len(data) - data.rfind(b"\n") - 1
                 data += stream.readline(MAX_LINE_BYTES - begun)
-            events = [] if self._damaged else _all_sound(data)
+            events = [] if self._damaged else _events(data)
             events = events or list(self._one_by_one(data))
             for event in events:
                 if type(event) is Command:
@@ -228,18 +227,15 @@ class Reader:
 
     def _one_by_one(self, lines: bytes) -> Iterator[Event]:
         for line in _lines(io.BytesIO(lines)):
-            try:
-                event = _DECODER.decode(line)
-            except _BAD_LINE:
-                if not self._is_skipped(line):
-                    self._is_cut = not line.endswith(b"\n")
-                    self._damaged += 1
-                continue
-            if self._damaged:
-                yield from self._damage(self._damaged, self._t or event.t, event.t)
-                self._damaged, self._is_cut = 0, False
-            self._t = event.t
-            yield event
+            for event in (events := _events(line)):
+                if self._damaged:
+                    yield from self._damage(self._damaged, self._t or event.t, event.t)
+                    self._damaged, self._is_cut = 0, False
+                self._t = event.t
+                yield event
+            if not (events or self._is_skipped(line)):
+                self._is_cut = not line.endswith(b"\n")
+                self._damaged += 1
 
     def _is_skipped(self, line: bytes) -> bool:
         """A blank line, the header of a joined file, or a kind from a later release."""

@@ -43,6 +43,7 @@ SAVED_AGAIN = {
     "byte-order mark": b"\xef\xbb\xbf" + SAMPLE,
     "blank lines": b"\n" + SAMPLE.replace(b"\n", b"\n \n"),
     "no last newline": SAMPLE.rstrip(),
+    "two lines run together": SAMPLE.replace(b'}\n{"kind":"reply"', b'}{"kind":"reply"'),
     "gzip": gzip.compress(SAMPLE),
     "a kind from a later release": SAMPLE + b'{"kind": "novel", "t": 1}\n',
     "a field from a later release": SAMPLE.replace(
@@ -90,7 +91,7 @@ def test_where_a_batch_ends_changes_nothing(batch_bytes, tmp_path, monkeypatch):
         return [event for batch in Inputs([str(path)]).batches() for event in batch]
 
     lines = SAMPLE.splitlines()
-    lines[7:9] = [b"junk", b"", lines[7] + lines[8], b"\xef\xbb\xbf" + lines[7]]
+    lines[7:9] = [b"junk", b"", lines[7][:-1], b"\xef\xbb\xbf" + lines[7]]
     (path := tmp_path / "x").write_bytes(b"\n".join(lines)[:-5])
     whole = read()
     topics = [event.topic for event in whole if event.source == "file" and hasattr(event, "topic")]
