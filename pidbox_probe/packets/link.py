@@ -32,10 +32,9 @@ _ipv4 = Struct("!BxHxxHxB").unpack_from
 _tcp = Struct("!IIBB").unpack_from
 # Nearly every packet is IPv4 with no options and no VLAN, which one call can read.
 _PLAIN = {
-    link_type: (Struct(f"!{type_at}xBB{at - type_at - 2}xBxHxxBBxBxx12sIIBB").unpack_from, at)
+    link_type: (Struct(f"!{type_at}xH{at - type_at - 2}xBxHxxHxBxx12sIIBB").unpack_from, at)
     for link_type, (type_at, at) in _TYPED.items()
 }
-_DONT_FRAGMENT = 0x40
 
 
 def segments(packets: Iterable[Packet], link_type: int) -> Iterator[Segment]:
@@ -48,16 +47,12 @@ def segments(packets: Iterable[Packet], link_type: int) -> Iterator[Segment]:
     for t, _, data in packets:
         size = len(data)
         if size >= 54:
-            high, low, version, length, how, where, protocol, key, seq, ack, offset, flags = unpack(
-                data
-            )
+            kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
             if (
-                high == 8
-                and low == 0
+                kind == 0x800
                 and version == 0x45
                 and protocol == _TCP
-                and (how == _DONT_FRAGMENT or how == 0)
-                and where == 0
+                and not fragment & 0x3FFF
                 and at + length == size
             ):
                 yield t, key, seq, ack, flags, data[payloads[offset]], 0
