@@ -187,12 +187,10 @@ class Calls:
         if not self._anchored:
             self.selection, self._anchored = self.selection.anchored(event.t), True
         t = event.t
-        if t > self.now:
-            if t > self._due or self._orphans:
-                self.advance(t)
-            self.now = t
-        if self._weight > MAX_OPEN_WEIGHT:
+        if (t > self.now and (t > self._due or self._orphans)) or self._weight > MAX_OPEN_WEIGHT:
             self.advance(t)
+        elif t > self.now:
+            self.now = t
         # isinstance is slow on these classes, and this runs for every event.
         if type(event) is Reply:
             return self._on_reply(event)

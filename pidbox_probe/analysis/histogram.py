@@ -9,7 +9,7 @@ from ..events import Record
 # Each bucket is 1% wider than the last, so a percentile is off by 0.5% at most.
 _STEP = log2(1.01)
 _SMALLEST_S = 1e-6
-# Times are put into buckets this many at once, which is several times as fast.
+# Times are put into buckets this many at once, which costs less than one by one.
 _BATCH = 128
 
 

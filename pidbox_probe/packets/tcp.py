@@ -109,11 +109,12 @@ class Reassembler:
                 continue
             if t >= self._next_sweep or self._bytes > MAX_WAITING_BYTES:
                 self.sweep(t)
-            self._on_segment((t, key, seq, ack, flags, payload, cut))
+            self._on_segment(t, key, seq, ack, flags, payload, cut)
             calm_until = -inf if self._waiting or self._held else self._next_sweep
 
-    def _on_segment(self, segment: Segment) -> None:
-        t, key, seq, ack, flags, payload, cut = segment
+    def _on_segment(
+        self, t: float, key: bytes, seq: int, ack: int, flags: int, payload: bytes, cut: int
+    ) -> None:
         one = self._directions.get(key)
         if flags & SYN:
             one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
