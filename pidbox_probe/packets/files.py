@@ -112,23 +112,22 @@ def _pcapng(source: Input, whole: list[int]) -> Iterator[list[Packet]]:
 
 def _enhanced_packets(data: bytes, endian: str, interfaces: list[Any]) -> tuple[list[Packet], int]:
     """The whole and sound packet blocks that `data` starts with, and their size."""
-    header = struct.Struct(f"{endian}6I").unpack_from
-    packets, at, size = [], 0, len(data)
-    while at + 32 <= size:
-        kind, block, interface, high, low, length = header(data, at)
-        end = at + block
-        if (
-            kind != _ENHANCED_PACKET
-            or block < length + 32
-            or block & 3
-            or interface >= len(interfaces)
-            or data[end - 4 : end] != data[at + 4 : at + 8]
-        ):
+    # A block ends with its size again, so one call reads that and the next block's header.
+    seam = struct.Struct(f"{endian}7I").unpack_from
+    packets, at, size, known = [], 0, len(data), len(interfaces)
+    data += bytes(24)
+    kind, block, interface, high, low, length = struct.unpack_from(f"{endian}6I", data)
+    while kind == _ENHANCED_PACKET and interface < known and not block & 3:
+        start, end = at + 28, at + block
+        if block < length + 32 or end > size:
             break
         link_type, _, options = interfaces[interface]
-        t = (high << 32 | low) / options["tsresol"]
-        packets.append((t, link_type, data[at + 28 : at + 28 + length]))
-        at = end
+        packet = (high << 32 | low) / options["tsresol"], link_type, data[start : start + length]
+        again, kind, following, interface, high, low, length = seam(data, end - 4)
+        if again != block:
+            break
+        packets.append(packet)
+        at, block = end, following
     return packets, at
 
 
