@@ -1,10 +1,12 @@
 """Findings from listening to real fleets, each with a near miss."""
 
+import json
 import signal
 import sys
 import threading
 import time
 import uuid
+from statistics import mode
 
 import pytest
 
@@ -55,12 +57,11 @@ def test_filtered_fanout_is_a_warning_only_when_the_waste_is_large(traced, new_f
         for _ in range(10_000):
             publish(raw.body("ping", "celery@none"))
     # The rate is over the whole watch, so the busiest second is cut out of it.
-    start = flood.report()["start"]
-    ends = ((start + second, start + second + 1) for second in range(4))
-    reports = (probe.json("report", flood.recording, "--since", a, "--until", b) for a, b in ends)
-    assert {"celery.pidbox": "warning"} in (
-        severities(report, "filtered-fanout") for report in reports
-    )
+    lines = map(json.loads, flood.end().recording.read_text().splitlines())
+    seconds = [int(line["t"]) for line in lines if line.get("kind") == "command"]
+    busiest = mode(seconds)
+    report = probe.json("report", flood.recording, "--since", busiest, "--until", busiest + 1)
+    assert severities(report, "filtered-fanout") == {"celery.pidbox": "warning"}
 
 
 def test_pollers_are_named(traced, new_fleet, probe):

@@ -12,7 +12,8 @@ from collections import deque
 import pika
 from pika.adapters.select_connection import IOLoop
 
-CONSUMERS, QUICK, SLOW = 10, 150, 130
+# Most are slow, so that the median dwarfs the time in the socket, which only a capture sees.
+CONSUMERS, QUICK, SLOW = 10, 150, 190
 
 
 class Consumer:
