@@ -115,6 +115,7 @@ def _enhanced_packets(data: bytes, endian: str, interfaces: list[Any]) -> tuple[
     # A block ends with its size again, so one call reads that and the next block's header.
     seam = struct.Struct(f"{endian}7I").unpack_from
     packets, at, size, known = [], 0, len(data), len(interfaces)
+    # The last block needs a header to follow it too.
     data += bytes(24)
     kind, block, interface, high, low, length = struct.unpack_from(f"{endian}6I", data)
     while kind == _ENHANCED_PACKET and interface < known and not block & 3:
