@@ -6,19 +6,23 @@ gather copies, replies and news of the roster, and is then settled.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from math import floor
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from .bounded import Recent
 from .events import (
     AT_ORIGIN,
+    Ack,
     Command,
     Coverage,
     Deliveries,
     Delivery,
     Event,
+    Handed,
     Record,
     Replies,
     Reply,
@@ -28,17 +32,16 @@ from .events import (
 from .protocol.addressing import EVERYONE, addressed
 from .roster import Roster
 from .selection import EVERYTHING, Selection
+from .sightings import Sightings
 
 OPEN_S = 60.0
-# Bounds the open calls at some tens of megabytes. A small command weighs 2.
-MAX_OPEN_WEIGHT = 50_000
+# Bounds the open calls at some tens of megabytes. A small command weighs 4, and a reply 1.
+MAX_OPEN_WEIGHT = 100_000
+# Calls cost less when they are settled together: a second's at once, or this much weight.
+SETTLED_WEIGHT = 500
 COPY_LAG_S = 5.0
 ORPHAN_WAIT_S = 1.0
-# A copy of a reply is recognised for at least this many replies.
-REMEMBERED_REPLIES = 20_000
 NOBODY: frozenset[str] = frozenset()
-
-_Source = tuple[str, str]
 
 
 class Answer(Record, frozen=True):
@@ -62,29 +65,29 @@ class Reach(Record, frozen=True):
         return len(self.workers) + len(self.unnamed)
 
 
-class Call:
+class Call(Struct, eq=False, gc=False):
     """A command and what came of it.
 
     A `remnant` only carries replies: to a command that was not seen (`command` is None), or
     that was settled before they came.
     """
 
-    __slots__ = (
-        *("t", "command", "remnant", "selected", "replies", "origin", "routed"),
-        *("copies", "answers", "garbled", "deadline", "weight"),
-    )
+    t: float
+    command: Command | None
+    weight: int
+    timeout_s: float = 0.0
+    deadline: float | None = None
+    remnant: bool = False
+    selected: bool = True
+    replies: Replies = "none"
+    origin: str | None = None
+    routed: frozenset[str] | None = None
+    copies: dict[tuple[str, bool], float] | None = None
+    answers: list[Answer] = []
+    garbled: bool = False
 
-    def __init__(self, t: float, command: Command | None, remnant: bool = False) -> None:
-        self.t, self.command, self.remnant = t, command, remnant
-        self.selected = True
-        self.replies: Replies = "none"
-        self.origin: str | None = None
-        self.routed: frozenset[str] | None = None
-        self.copies: dict[tuple[str, bool], float] | None = None
-        self.answers: list[Answer] = []
-        self.garbled = False
-        self.deadline = command.t + command.timeout_s if command and command.timeout_s else None
-        self.weight = 0
+
+Settled = list[tuple[Call, Reach]]
 
 
 class Listener:
@@ -95,7 +98,10 @@ class Listener:
     def on_reply(self, call: Call, reply: Reply) -> None: ...
     def on_undecoded(self, message: Undecoded) -> None: ...
     def on_event(self, event: Event) -> None: ...
-    def on_settled(self, call: Call, reach: Reach) -> None: ...
+    def on_settled(self, settled: Settled) -> None: ...
+
+    def on_watched(self, until: float) -> None:
+        """Comes before a `Started`, with the time of the latest event before it."""
 
 
 class _Twins:
@@ -120,44 +126,22 @@ class _Twins:
         return self.calls.get(index)
 
 
-class _Sightings:
-    """How often each source has shown the latest replies and undecoded messages."""
-
-    def __init__(self) -> None:
-        # Forgetting a whole generation costs far less than forgetting one by one.
-        self._young: dict[str, _Source | dict[_Source, int]] = {}
-        self._old = self._young.copy()
-        # Entries share it, which keeps the tables small.
-        self._source = "", ""
-
-    def is_first(self, message: Reply | Undecoded) -> bool:
-        digest, source = message.digest, self._source
-        if message.source != source[0] or message.via != source[1]:
-            source = self._source = message.source, message.via
-        seen = self._young.get(digest) or self._old.get(digest)
-        if len(self._young) >= REMEMBERED_REPLIES:
-            self._old, self._young = self._young, {}
-        if seen is None:
-            # Most are seen once, and need no table.
-            self._young[digest] = source
-            return True
-        if isinstance(seen, tuple):
-            seen = self._young[digest] = {seen: 1}
-        most = max(seen.values())
-        seen[source] = seen.get(source, 0) + 1
-        return seen[source] > most
-
-
 @lru_cache(maxsize=16)
 def _as_set(names: tuple[str, ...]) -> frozenset[str]:
     return frozenset(names)
 
 
 class Calls:
+    """Task events are most of a capture and no part of any call, so only `on_task` hears them."""
+
     def __init__(
-        self, listeners: Sequence[Listener] = (), selection: Selection = EVERYTHING
+        self,
+        listeners: Sequence[Listener],
+        on_task: Callable[[Handed | Ack], None],
+        selection: Selection = EVERYTHING,
     ) -> None:
-        self.listeners, self.selection = list(listeners), selection
+        self.listeners, self._on_task, self.selection = list(listeners), on_task, selection
+        self._selects_all = selection == EVERYTHING
         self.roster = Roster()
         self.coverage: Coverage | None = None
         self.now = 0.0
@@ -166,14 +150,14 @@ class Calls:
         self.limit: int | None = None
         self._open: deque[Call] = deque()
         self._weight = 0
-        # No open call is old enough to settle before this time.
+        # Nothing is old enough to settle before this time.
         self._due = 0.0
         # A command that was seen once needs no table.
         self._twins: dict[str, _Twins | Call] = {}
-        self._tickets: dict[str, Call] = {}
-        self._overdue: Recent[str, Command] = Recent(2000)
+        self._tickets: dict[str | None, Call] = {}
+        self._overdue: Recent[str | None, Command] = Recent(2000)
         self._orphans: dict[str | None, list[Reply]] = {}
-        self._sightings = _Sightings()
+        self._sightings = Sightings()
         self._routed: tuple[tuple[str, ...], frozenset[str]] = (), NOBODY
         self._sees_deliveries = False
         self._anchored = False
@@ -182,29 +166,49 @@ class Calls:
     def is_full(self) -> bool:
         return self.limit is not None and self.commands >= self.limit
 
-    def feed(self, event: Event) -> bool:
-        """False if the event was refused, being past the limit."""
-        if not self._anchored:
-            self.selection, self._anchored = self.selection.anchored(event.t), True
-        t = event.t
-        if (t > self.now and (t > self._due or self._orphans)) or self._weight > MAX_OPEN_WEIGHT:
-            self.advance(t)
-        elif t > self.now:
-            self.now = t
-        # isinstance is slow on these classes, and this runs for every event.
-        if type(event) is Reply:
-            return self._on_reply(event)
-        if type(event) is Command:
-            return self._on_command(event) is not None
+    def feed(self, events: Iterable[Event]) -> list[Event]:
+        """Returns the events that were taken: all but those past the limit."""
+        taken: list[Event] = []
+        for event in events:
+            t, before = event.t, self.now
+            if t >= self._due or self._weight > MAX_OPEN_WEIGHT:
+                if not self._anchored:
+                    self.selection, self._anchored = self.selection.anchored(t), True
+                self.advance(t)
+            elif t > before:
+                self.now = t
+            # isinstance is slow on these classes.
+            if type(event) is Reply:
+                call = self._tickets.get(event.ticket)
+                if call is None:
+                    if not self._on_orphan(event):
+                        continue
+                elif self._sightings.is_first(event):
+                    self._join(call, event)
+            elif type(event) is Command:
+                if self._on_command(event) is None:
+                    continue
+            elif type(event) is Handed or type(event) is Ack:
+                if self._selects_all or self.selection.has_time(t):
+                    self._on_task(event)
+            elif not self._on_other(event, before):
+                continue
+            taken.append(event)
+        return taken
+
+    def _on_other(self, event: Event, before: float) -> bool:
         if type(event) is Delivery:
             return self._on_delivery(event)
-        if isinstance(event, Undecoded):
+        if type(event) is Undecoded:
             return self._on_undecoded(event)
-        if isinstance(event, Started) and not event.continued:
-            self.finish()
-            self.now, self.coverage, self._sees_deliveries = event.t, None, False
-            self._sightings, self.roster = _Sightings(), Roster()
-        elif isinstance(event, Coverage):
+        if type(event) is Started:
+            for listener in self.listeners if before else ():
+                listener.on_watched(before)
+            if not event.continued:
+                self.finish()
+                self.now, self.coverage, self._sees_deliveries = event.t, None, False
+                self._sightings, self.roster = Sightings(), Roster()
+        elif type(event) is Coverage:
             self.coverage = event
         self.roster.feed(event)
         for listener in self.listeners:
@@ -219,20 +223,20 @@ class Calls:
             if replies[0].t > t - ORPHAN_WAIT_S and len(self._orphans) < 1000:
                 break
             self._adopt(ticket)
-        pending = self._open
-        while pending and (pending[0].t < t - OPEN_S or self._weight > MAX_OPEN_WEIGHT):
-            self._settle(pending.popleft())
-        self._due = pending[0].t + OPEN_S if pending else 0.0
+        is_heavy = self._weight > MAX_OPEN_WEIGHT
+        self._settle(floor(t - OPEN_S), MAX_OPEN_WEIGHT - SETTLED_WEIGHT * is_heavy)
+        oldest = self._open[0].t if self._open else t
+        self._due = 0.0 if self._orphans else floor(oldest) + 1 + OPEN_S
 
     def finish(self) -> None:
         for ticket in list(self._orphans):
             self._adopt(ticket)
-        while self._open:
-            self._settle(self._open.popleft())
+        self._settle(0, 0)
         self._due = 0.0
 
-    def unsettled(self) -> Iterator[tuple[Call, Reach]]:
-        return ((call, self.reach(call)) for call in self._open if call.selected)
+    def unsettled(self) -> Settled:
+        """The open calls, as they would be settled now."""
+        return [(call, self.reach(call)) for call in self._open if call.selected]
 
     def awaits_replies(self, longest_s: float) -> bool:
         """Whether an open call could still be answered."""
@@ -246,55 +250,62 @@ class Calls:
                     return True
         return False
 
-    def _admit(self, call: Call, namespace: str, weight: int) -> Call:
-        method = call.command.method if call.command else None
-        call.selected = self.selection.has_call(call.t, method, namespace)
+    def _on_command(self, command: Command) -> Call | None:
+        twins = None
+        if known := self._twins.get(command.digest):
+            twins = _Twins(known) if isinstance(known, Call) else known
+            self._twins[command.digest] = twins
+            if call := twins.match(command):
+                self._note_sighting(call, command)
+                return call
+        if self.limit is not None and self.is_full:
+            return None
+        t, size, ticket = command.t, command.body_bytes, command.ticket
+        weight = 4 + len(command.to.destination) // 4 + (size // 200 if size < 8000 else 40)
+        call = Call(t, command, weight)
+        if timeout_s := command.timeout_s:
+            call.timeout_s, call.deadline = timeout_s, t + timeout_s
         self._open.append(call)
-        call.weight = weight
         self._weight += weight
+        self.commands += 1
+        if twins is None:
+            self._twins[command.digest] = call
+        else:
+            twins.calls[twins.settled + len(twins.calls)] = call
+        self._note_sighting(call, command)
+        if self._selects_all or self.selection.has_call(t, command.method, command.namespace):
+            for listener in self.listeners:
+                listener.on_command(call, command)
+        else:
+            call.selected = False
+        if ticket:
+            self._tickets[ticket] = call
+            if ticket in self._orphans:
+                for reply in self._orphans.pop(ticket):
+                    self._join(call, reply)
         return call
 
-    def _on_command(self, command: Command) -> Call | None:
-        twins = self._twins.get(command.digest)
-        if isinstance(twins, Call):
-            twins = self._twins[command.digest] = _Twins(twins)
-        call = twins.match(command) if twins else None
-        is_new = call is None
-        if call is None:
-            if self.is_full:
-                return None
-            slim = command if command.routed is None else replace(command, routed=None)
-            weight = 2 + len(command.to.destination) // 8
-            weight += command.body_bytes // 400 if command.body_bytes < 8000 else 20
-            call = self._admit(Call(command.t, slim), command.namespace, weight)
-            if twins:
-                twins.calls[twins.settled + len(twins.calls)] = call
-            else:
-                self._twins[command.digest] = call
-            self.commands += 1
+    def _note_sighting(self, call: Call, command: Command) -> None:
         if command.source in AT_ORIGIN:
             call.replies = "complete"
-            call.origin = command.source if call.origin in (None, "trace") else call.origin
+            if call.origin is None or call.origin == "trace":
+                call.origin = command.source
         elif call.replies == "none":
             seen = self.coverage.replies if self.coverage else "partial"
             call.replies = "none" if seen == "none" else "partial"
         if command.routed is not None:
-            # Sources repeat one tuple, and hashing it would cost a step for each worker.
+            # Live sources repeat one tuple, and comparing it would cost a step for each worker.
             names, as_set = self._routed
             if command.routed is not names:
-                as_set = as_set if command.routed == names else _as_set(command.routed)
-                self._routed = command.routed, as_set
+                if command.routed == names:
+                    # Open calls share it, which keeps them small.
+                    force_setattr(command, "routed", names)
+                else:
+                    as_set = _as_set(command.routed)
+                    self._routed = command.routed, as_set
+                    self._add_weight(call, len(as_set) // 4)
             call.routed = as_set
-            if self.roster.routed_to(call.routed, command.t):
-                self._add_weight(call, len(command.routed) // 8)
-        if is_new:
-            for listener in self.listeners if call.selected else ():
-                listener.on_command(call, command)
-            if command.ticket:
-                self._tickets[command.ticket] = call
-                for reply in self._orphans.pop(command.ticket, ()):
-                    self._join(call, reply)
-        return call
+            self.roster.routed_to(as_set, command.t)
 
     def _add_weight(self, call: Call, weight: int) -> None:
         call.weight += weight
@@ -308,54 +319,54 @@ class Calls:
         if call.copies is None:
             call.copies = {}
         call.copies[delivery.worker, delivery.named] = delivery.t
-        self._add_weight(call, len(call.copies) % 4 == 0)
+        self._add_weight(call, len(call.copies) % 2 == 0)
         if call.selected and self.selection.has_worker(delivery.worker):
             for listener in self.listeners:
                 listener.on_delivery(call, delivery)
         return True
 
-    def _on_reply(self, reply: Reply) -> bool:
-        call = self._tickets.get(reply.ticket or "")
-        if call is None and self.is_full:
+    def _on_orphan(self, reply: Reply) -> bool:
+        if self.is_full:
             return False
-        if not self._sightings.is_first(reply):
-            return True
-        if call:
-            self._join(call, reply)
-        else:
+        if self._sightings.is_first(reply):
             # Its command may be just behind it, in another source.
             waiting = self._orphans.setdefault(reply.ticket, [])
             waiting.append(reply)
+            self._due = 0.0
             if len(waiting) >= 10:
                 self._adopt(reply.ticket)
         return True
 
     def _adopt(self, ticket: str | None) -> None:
-        replies = self._orphans.pop(ticket)
-        call = Call(replies[0].t, self._overdue.get(ticket or ""), remnant=True)
-        self._admit(call, replies[0].namespace, 1)
+        replies, command = self._orphans.pop(ticket), self._overdue.get(ticket)
+        t, method = replies[0].t, command.method if command else None
+        is_selected = self.selection.has_call(t, method, replies[0].namespace)
+        call = Call(t, command, 0, remnant=True, selected=is_selected)
+        if command and command.timeout_s:
+            call.timeout_s, call.deadline = command.timeout_s, command.t + command.timeout_s
+        self._open.append(call)
+        self._add_weight(call, 2)
         for reply in replies:
             self._join(call, reply)
 
     def _join(self, call: Call, reply: Reply) -> None:
-        command, late = call.command, False
-        if command and command.timeout_s and call.deadline:
-            late = reply.t > call.deadline
+        t, worker, deadline, late = reply.t, reply.worker, call.deadline, False
+        if deadline is not None:
+            if t > deadline:
+                late = True
             # kombu starts the caller's timeout again with each reply.
-            if reply.t <= call.deadline < reply.t + command.timeout_s:
-                call.deadline = reply.t + command.timeout_s
-        worker, answers = reply.worker, call.answers
-        self.roster.replied(worker, call.t, reply.t, reply.source != "delivery")
-        if self.selection.has_worker(worker):
-            answers.append(Answer(worker, reply.t, reply.body_bytes, late))
-            if len(answers) & 1:
-                self._add_weight(call, 1)
+            elif (renewed := t + call.timeout_s) > deadline:
+                call.deadline = renewed
+        self.roster.replied(worker, call.t, t, reply.source != "delivery")
+        if self._selects_all or self.selection.has_worker(worker):
+            call.answers.append(Answer(worker, t, reply.body_bytes, late))
+            self._weight += 1
             if call.selected:
                 for listener in self.listeners:
                     listener.on_reply(call, reply)
 
     def _on_undecoded(self, message: Undecoded) -> bool:
-        call = self._tickets.get(message.ticket or "")
+        call = self._tickets.get(message.ticket)
         if call:
             call.garbled = True
         elif self.is_full:
@@ -366,21 +377,29 @@ class Calls:
                 listener.on_undecoded(message)
         return True
 
-    def _settle(self, call: Call) -> None:
-        self._weight -= call.weight
-        reach, command = self.reach(call), call.command
-        if command and not call.remnant:
+    def _settle(self, before: float, most_weight: int) -> None:
+        pending, tickets, weight, settled = self._open, self._tickets, self._weight, Settled()
+        while pending and (pending[0].t < before or weight > most_weight):
+            call = pending.popleft()
+            reach, command, answers = self.reach(call), call.command, len(call.answers)
+            weight -= call.weight + answers
+            if call.selected:
+                settled.append((call, reach))
+            if command is None or call.remnant:
+                continue
             twins = self._twins.pop(command.digest)
             if type(twins) is _Twins and len(twins.calls) > 1:
                 del twins.calls[twins.settled]
                 twins.settled += 1
                 self._twins[command.digest] = twins
-            if command.ticket and self._tickets.get(command.ticket) is call:
-                del self._tickets[command.ticket]
-                if call.replies != "none" and len(call.answers) != reach.wanted:
-                    self._overdue.put(command.ticket, replace(command, arguments=None, to=EVERYONE))
-        for listener in self.listeners if call.selected else ():
-            listener.on_settled(call, reach)
+            if tickets.get(command.ticket) is call:
+                del tickets[command.ticket]
+                if answers != reach.wanted and call.replies != "none":
+                    slim = replace(command, arguments=None, to=EVERYONE, routed=None)
+                    self._overdue.put(command.ticket, slim)
+        self._weight = weight
+        for listener in self.listeners if settled else ():
+            listener.on_settled(settled)
 
     def reach(self, call: Call) -> Reach:
         """The best that is known so far."""
@@ -389,28 +408,30 @@ class Calls:
             return Reach("unknown")
         basis: Deliveries = "observed"
         workers, unnamed = call.routed, NOBODY
-        if workers is None and call.copies:
-            workers, unnamed = self._name_copies(call)
-        elif workers is None and self._sees_deliveries and not call.answers:
-            workers = NOBODY
-        elif workers is None:
-            basis, workers = "inferred", self.roster.at(call.t)
-            if workers is None:
-                return Reach("unknown")
-            if command.direct:
-                workers = workers.intersection(command.to.destination)
-            elif command.method == "hello":
-                # A worker says hello before it has a mailbox.
-                workers = workers - {command.sender}
+        if workers is None:
+            if call.copies:
+                workers, unnamed = self._name_copies(call)
+            elif self._sees_deliveries and not call.answers:
+                workers = NOBODY
+            else:
+                basis, workers = "inferred", self.roster.at(call.t)
+                if workers is None:
+                    return Reach("unknown")
+                if command.direct:
+                    workers = workers.intersection(command.to.destination)
+                elif command.method == "hello":
+                    # A worker says hello before it has a mailbox.
+                    workers = workers - {command.sender}
         if self.selection.workers:
             workers, unnamed = self.selection.among(workers), self.selection.among(unnamed)
         handled = addressed(command.to, workers)
         if handled is None:
             return Reach(basis, workers, unnamed)
-        wanted = self._wanted_of_unnamed(call, command, workers, len(unnamed)) if unnamed else 0
-        return Reach(
-            basis, workers, unnamed, handled, None if wanted is None else wanted + len(handled)
-        )
+        wanted: int | None = len(handled)
+        if unnamed:
+            others = self._wanted_of_unnamed(call, command, workers, len(unnamed))
+            wanted = None if others is None else others + len(handled)
+        return Reach(basis, workers, unnamed, handled, wanted)
 
     def _name_copies(self, call: Call) -> tuple[frozenset[str], frozenset[str]]:
         """As many unnamed connections as workers unaccounted for: each of them got a copy."""

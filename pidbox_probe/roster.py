@@ -165,10 +165,10 @@ class Roster:
         if firsthand:
             self.firsthand.add(name)
 
-    def routed_to(self, names: frozenset[str], t: float) -> bool:
-        """Takes in the broker's own list. True if it differs from the last."""
+    def routed_to(self, names: frozenset[str], t: float) -> None:
+        """Takes in the broker's own list."""
         if names is self._routed:
-            return False
+            return
         self._vouched.clear()
         for name in names - self._routed:
             self._vouch(name, t, t + 1e-6)
@@ -176,7 +176,6 @@ class Roster:
             self._present.end(name, t)
         self._listed |= names & self._confirmed
         self._routed = names
-        return True
 
     def at(self, t: float) -> frozenset[str] | None:
         """None without a roster: replies alone never name a bystander."""

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pidbox_probe import calls
+from pidbox_probe import calls, sightings
+from pidbox_probe.analysis import latencies, load
 from pidbox_probe.analysis.tally import Tally
 from pidbox_probe.events import Gap, Mailbox, WorkerGone, WorkerSeen
 from pidbox_probe.roster import Roster
 from pidbox_probe.selection import Moment, Selection
 
-from .support.made import FLEET, T0, command, finding_ids, reply, tally, watch
+from .support.made import FLEET, T0, busy_fleet, command, finding_ids, reply, tally, watch
 
 stories = st.lists(
     st.tuples(
@@ -105,13 +106,39 @@ def test_each_workers_peaks_and_percentiles(seed):
 
 
 def test_a_copy_of_a_reply_is_known_after_many_others(monkeypatch):
-    monkeypatch.setattr(calls, "REMEMBERED_REPLIES", 10)
+    monkeypatch.setattr(sightings, "REMEMBERED_REPLIES", 10)
     events = []
     for n in range(55):
         events.append(reply(1, "w@a", f"t{n}"))
         if n >= 5:
             events.append(reply(1, "w@a", f"t{n - 5}", source="reply key"))
     assert tally(events).totals.replies == 55
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["trace", "reply key"]))))
+def test_equal_replies_count_as_often_as_one_source_showed_them(shown):
+    seen, counts = sightings.Sightings(), Counter(shown)
+    firsts = Counter(
+        ticket for ticket, source in shown if seen.is_first(reply(1, "w@a", ticket, source=source))
+    )
+    assert firsts == Counter({t: max(counts[t, "trace"], counts[t, "reply key"]) for t in "abc"})
+
+
+def test_figures_are_the_same_however_the_work_is_cut_up(monkeypatch):
+    events = list(busy_fleet(12, 2000))
+    whole = tally(events, until=200)
+    monkeypatch.setattr(latencies, "BATCH", 7)
+    monkeypatch.setattr(load, "MAX_UNSPREAD", 100)
+    monkeypatch.setattr(calls, "MAX_OPEN_WEIGHT", 40)
+    monkeypatch.setattr(calls, "SETTLED_WEIGHT", 9)
+    assert whole.totals.replies == 2044 and tally(events, until=200) == whole
+
+
+def test_a_flood_keeps_a_bounded_number_of_calls_open():
+    counter = Tally()
+    counter.feed(command(n / 10**5, arguments={"n": n}) for n in range(30_000))
+    assert 24_000 < len(counter.calls.unsettled()) <= 25_001
+    assert counter.finish().totals.commands == 30_000
 
 
 def test_a_reply_shows_that_a_worker_is_back():

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from ..bounded import has_room
-from ..calls import Call, Calls, Reach
+from ..calls import Call, Calls, Reach, Settled
 from ..events import Command, Record
 from ..roster import MAX_WORKERS
 from .timeline import Timeline
@@ -31,20 +31,30 @@ class Answers:
         self.unheard = 0
 
     def add(
-        self, call: Call, reach: Reach, calls: Calls, timeline: Timeline, traced: dict[str, float]
+        self, settled: Settled, calls: Calls, timeline: Timeline, traced: dict[str, float]
     ) -> None:
-        command = call.command
-        if command is None:
-            return
-        if call.remnant:
-            self._forgive(call)
-            return
+        for call, reach in settled:
+            if (command := call.command) is None:
+                continue
+            answers, named = len(call.answers), len(command.to.destination)
+            if call.remnant:
+                self._forgive(call)
+            elif call.replies == "complete" and not call.garbled:
+                if not answers or answers != reach.wanted or answers < named:
+                    self._judge(call, command, reach, calls, timeline, traced)
+            elif named:
+                self._judge(call, command, reach, calls, timeline, traced)
+
+    def _judge(
+        self,
+        call: Call,
+        command: Command,
+        reach: Reach,
+        calls: Calls,
+        timeline: Timeline,
+        traced: dict[str, float],
+    ) -> None:
         is_complete = call.replies == "complete" and not call.garbled
-        if is_complete and command.ticket and reach.wanted == len(call.answers) > 0:
-            if len(command.to.destination) <= len(call.answers):
-                return
-        elif not (is_complete or command.to.destination):
-            return
         answered = {answer.worker for answer in call.answers}
         # A cast needs no waiting for, but its copies are still on their way for a moment.
         end = (call.deadline or call.t + PATIENCE_S) if command.ticket else call.t

@@ -56,7 +56,7 @@ class Callers:
     def __init__(self) -> None:
         self._series: Recent[tuple[str, Addressing], _Series] = Recent(MAX_SERIES)
         # Most replies are to the latest command, and an addressing is slow to look up.
-        self._latest: tuple[str, Addressing | None, _Series | None] = "", None, None
+        self._latest: tuple[Command | None, _Series | None] = None, None
 
     def on_command(self, command: Command) -> None:
         if len(command.to.destination) > 50:
@@ -65,7 +65,7 @@ class Callers:
         series = self._series.get(key)
         if series is None:
             series = self._series.put(key, _Series(256 if key == ("ping", EVERYONE) else 32))
-        self._latest = command.method, command.to, series
+        self._latest = command, series
         series.times.append(command.t)
         series.commands += 1
         series.command_bytes += command.body_bytes
@@ -73,8 +73,8 @@ class Callers:
         series.key, series.sender = command.reply_key, command.sender
 
     def on_reply(self, command: Command, body_bytes: int) -> None:
-        method, to, series = self._latest
-        if command.to is not to or command.method != method:
+        latest, series = self._latest
+        if command is not latest:
             series = self._series.get((command.method, command.to))
         if series:
             series.reply_bytes += body_bytes

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from math import ceil, floor, inf, log2
 
 from ..events import Record
@@ -19,6 +20,11 @@ class Percentiles(Record, frozen=True, omit_defaults=False):
     p99: float | None = None
 
 
+def buckets_of(times: list[float]) -> tuple[list[int], float, float]:
+    """The bucket of each time, then the smallest time and the largest."""
+    return [floor(log2(seconds + _SMALLEST_S) / _STEP) for seconds in times], min(times), max(times)
+
+
 class Histogram:
     __slots__ = ("_buckets", "_largest", "_new", "_smallest")
 
@@ -33,9 +39,13 @@ class Histogram:
             self._sort_in()
 
     def _sort_in(self) -> None:
-        new, self._new = self._new.tolist(), array("d")
-        self._buckets.update([floor(log2(seconds + _SMALLEST_S) / _STEP) for seconds in new])
-        self._smallest, self._largest = min([self._smallest, *new]), max([self._largest, *new])
+        if self._new:
+            self.count(*buckets_of(self._new.tolist()))
+            del self._new[:]
+
+    def count(self, buckets: Iterable[int], smallest: float, largest: float) -> None:
+        self._buckets.update(buckets)
+        self._smallest, self._largest = min(self._smallest, smallest), max(self._largest, largest)
 
     @property
     def smallest(self) -> float:
@@ -44,9 +54,7 @@ class Histogram:
 
     def merge(self, other: "Histogram") -> None:
         other._sort_in()
-        self._buckets.update(other._buckets)
-        self._smallest = min(self._smallest, other._smallest)
-        self._largest = max(self._largest, other._largest)
+        self.count(other._buckets, other._smallest, other._largest)
 
     def bins(self) -> list[tuple[float, int]]:
         """The middle of each bucket, ascending, with its count."""

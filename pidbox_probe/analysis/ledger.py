@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..bounded import OTHER, has_room
-from ..calls import Call, Listener, Reach
+from ..calls import Call, Listener, Reach, Settled
 from ..events import Command, Reply
 
 MAX_CHARTED_METHODS = 50
@@ -86,10 +86,11 @@ class Ledger(Listener):
         if self._keeps(reply.ticket):
             self._replies.setdefault(call, []).append(reply)
 
-    def on_settled(self, call: Call, reach: Reach) -> None:
-        replies = self._replies.pop(call, [])
-        if replies or (call.command and self._keeps(call.command.ticket)):
-            self.entries.append(Entry(call, reach, replies))
+    def on_settled(self, settled: Settled) -> None:
+        for call, reach in settled:
+            replies = self._replies.pop(call, [])
+            if replies or (call.command and self._keeps(call.command.ticket)):
+                self.entries.append(Entry(call, reach, replies))
 
     def joined(self) -> Entry:
         """The entries of one ticket as one: replies that come very late are settled apart."""
@@ -109,8 +110,10 @@ class Sample(Listener):
         self._each_end = each_end
         self.by_method: dict[str, Counter[int]] = {}
 
-    def on_settled(self, call: Call, reach: Reach) -> None:
-        if call.command and not call.remnant:
+    def on_settled(self, settled: Settled) -> None:
+        for call, reach in settled:
+            if call.command is None or call.remnant:
+                continue
             method = call.command.method
             method = method if has_room(self.by_method, method, MAX_CHARTED_METHODS) else OTHER
             if method not in self.by_method:

@@ -4,19 +4,22 @@ A call's deliveries and replies count in the second of its command.
 """
 
 from collections import defaultdict
-from operator import add
+from operator import add, attrgetter
+from typing import NamedTuple
 
 from ..bounded import OTHER, has_room
-from ..calls import Call, Reach
+from ..calls import Answer, Call, Reach, Settled
+from ..protocol.addressing import EVERYONE
 from ..roster import MAX_WORKERS
 
 MAX_METHODS = 200
 MAX_SENDERS = 500
 MAX_CELLS = 100_000
+MAX_UNSPREAD = 500_000
 RECENT_SECONDS = 120
 
 Group = frozenset[str]
-_NO_REPLIES = [0, 0]
+_BODY_BYTES = attrgetter("body_bytes")
 
 
 class Meter:
@@ -68,26 +71,36 @@ class WorkerLoad:
             self.peaks = [max(peaks[0], deliveries), max(peaks[1], replies), max(peaks[2], size)]
 
 
+class _Unspread(dict[tuple[Group, str], int]):
+    """Counts by group and method. `weight` is what the groups cost to keep."""
+
+    weight = 0
+
+    def __missing__(self, key: tuple[Group, str]) -> int:
+        self.weight += 40 + len(key[0])
+        return 0
+
+
 class ByWorker:
     """Counts for a whole group of workers at once, so a call costs the same in any fleet."""
 
     def __init__(self) -> None:
         self._rows: defaultdict[str, WorkerLoad] = defaultdict(WorkerLoad)
         self._cells = 0
-        self._received: defaultdict[tuple[Group, str], int] = defaultdict(int)
-        self._handled: defaultdict[tuple[Group, str], int] = defaultdict(int)
+        self._received, self._handled = _Unspread(), _Unspread()
         self._unjudged: defaultdict[Group, int] = defaultdict(int)
         self._bytes: defaultdict[Group, int] = defaultdict(int)
         self._peaks: dict[Group, tuple[int, int]] = {}
         self._second = 0
         self._copies_now: dict[Group, list[int]] = {}
-        self._replies_now: dict[str, list[int]] = {}
+        self._replies_now: defaultdict[str, int] = defaultdict(int)
+        self._reply_bytes_now: defaultdict[str, int] = defaultdict(int)
 
     def _row(self, worker: str) -> WorkerLoad:
         rows = self._rows
         return rows.get(worker) or rows[worker if len(rows) < MAX_WORKERS else OTHER]
 
-    def add(self, second: int, call: Call, reach: Reach, method: str, body_bytes: int) -> None:
+    def add(self, second: int, method: str, alike: "_Alike") -> None:
         if (
             second > self._second
             or len(self._copies_now) > 256
@@ -95,40 +108,38 @@ class ByWorker:
         ):
             self._close_second()
             self._second = second
-        group = reach.workers | reach.unnamed if reach.unnamed else reach.workers
-        if group:
-            self._received[group, method] += 1
-            now = self._copies_now.get(group) or self._copies_now.setdefault(group, [0, 0])
-            now[0] += 1
-            now[1] += body_bytes
-            if len(reach.handled) > 1:
-                self._handled[reach.handled, method] += 1
-            else:
-                for worker in reach.handled:
-                    self._count(self._row(worker).handled, method, 1)
+        reach, number = alike.reach, len(alike.handled)
+        if group := reach.workers | reach.unnamed if reach.unnamed else reach.workers:
+            self._received[group, method] += number
+            now = self._copies_now.setdefault(group, [0, 0])
+            now[0] += number
+            now[1] += sum(alike.sizes)
+            handled = self._handled
+            for workers in alike.handled:
+                handled[workers, method] += 1
             if reach.unnamed or reach.wanted is None:
-                self._unjudged[
-                    group if reach.wanted is None and not reach.unnamed else reach.unnamed
-                ] += 1
-            if len(self._received) + len(self._handled) > 512:
+                self._unjudged[reach.unnamed or group] += number
+            if self._received.weight + handled.weight > MAX_UNSPREAD:
                 self._spread()
-        for answer in call.answers:
-            now = self._replies_now.setdefault(answer.worker, [0, 0])
-            now[0] += 1
-            now[1] += answer.body_bytes
+        replies, sizes = self._replies_now, self._reply_bytes_now
+        for answer in alike.answers:
+            replies[answer.worker] += 1
+            sizes[answer.worker] += answer.body_bytes
 
     def _close_second(self) -> None:
-        copies, replies = self._copies_now, self._replies_now
+        copies, replies, sizes = self._copies_now, self._replies_now, self._reply_bytes_now
+        all_bytes = 0
         for group, (number, size) in copies.items():
+            all_bytes += size
             self._bytes[group] += size
             most, largest = self._peaks.get(group, (0, 0))
             self._peaks[group] = max(most, number), max(largest, size)
         # A worker's own peak differs from its group's only if it replied or is in two groups.
-        is_mixed, all_bytes = len(copies) > 1, sum(size for _, size in copies.values())
-        if is_mixed:
-            replies = dict.fromkeys(frozenset().union(*copies), _NO_REPLIES) | replies
-        for worker, (answered, size) in replies.items():
-            row = self._row(worker)
+        if is_mixed := len(copies) > 1:
+            replies = dict.fromkeys(frozenset().union(*copies), 0) | replies
+        rows = self._rows
+        for worker, answered in replies.items():
+            row, size = rows.get(worker) or self._row(worker), sizes[worker]
             row.replies += answered
             row.bytes += size
             if is_mixed or answered > row.peaks[1] or size + all_bytes > row.peaks[2]:
@@ -138,7 +149,9 @@ class ByWorker:
                         received += number
                         size += group_size
                 row.note_peak(received, answered, size)
-        self._copies_now, self._replies_now = {}, {}
+        copies.clear()
+        sizes.clear()
+        self._replies_now.clear()
 
     def _count(self, cells: defaultdict[str, int], method: str, number: int) -> None:
         if method not in cells:
@@ -151,7 +164,7 @@ class ByWorker:
             for (group, method), number in counts.items():
                 for worker in group:
                     self._count(getattr(self._row(worker), field), method, number)
-            counts.clear()
+        self._received, self._handled = _Unspread(), _Unspread()
         for group, number in self._unjudged.items():
             for worker in group:
                 self._row(worker).unjudged += number
@@ -171,14 +184,14 @@ class ByWorker:
         return dict(self._rows)
 
 
-class _Share:
-    """One method from one sender in the running second, so that a call is added only once."""
+class _Alike(NamedTuple):
+    """Calls of one second that differ only in whom they were for, their sizes and answers."""
 
-    def __init__(self, method: str, meters: list[Meter]) -> None:
-        self.method, self.meters = method, meters
-        self.commands = self.deliveries = self.replies = self.size = 0
-        self.discarded = self.unjudged = 0
-        self.bases: set[str] = set()
+    call: Call
+    reach: Reach
+    handled: list[Group]
+    sizes: list[int]
+    answers: list[Answer]
 
 
 class Load:
@@ -193,67 +206,64 @@ class Load:
         self.filtered = self.fewest = self.most = 0
         self.own_discarded = 0
         self.recent: dict[int, list[int]] = {}
-        self._second = 0
-        self._shares: dict[tuple[str, str | None] | None, _Share] = {}
 
-    def _share(self, key: tuple[str, str | None] | None) -> _Share:
-        meters, method = [self.total], ""
-        if key:
-            method, sender = key
-            method = method if has_room(self.methods, method, MAX_METHODS) else OTHER
+    def add(self, settled: Settled) -> None:
+        found: dict[object, _Alike] = {}
+        for call, reach in settled:
+            command = call.command
+            key = (
+                call.t // 1,
+                command and (command.method, command.sender, command.to == EVERYONE),
+                call.remnant,
+                call.origin,
+                call.replies,
+                reach.basis,
+                reach.workers,
+                reach.unnamed,
+                reach.wanted,
+            )
+            alike = found.get(key)
+            if alike is None:
+                alike = found[key] = _Alike(call, reach, [], [], [])
+            alike.handled.append(reach.handled)
+            alike.sizes.append(command.body_bytes if command else 0)
+            alike.answers.extend(call.answers)
+        for alike in found.values():
+            self._add_alike(alike)
+
+    def _add_alike(self, alike: _Alike) -> None:
+        call, reach = alike.call, alike.reach
+        command, second, meters, method = call.command, int(call.t), [self.total], ""
+        if command:
+            method = (
+                command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
+            )
             meters.append(self.methods[method])
-            if sender:
+            if sender := command.sender:
                 sender = sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER
                 meters.append(self.senders[sender])
-        if len(self._shares) >= MAX_SENDERS:
-            self.flush()
-        return self._shares.setdefault(key, _Share(method, meters))
-
-    def add(self, call: Call, reach: Reach) -> None:
-        command, second = call.command, int(call.t)
-        if second != self._second:
-            self.flush()
-            self._second = second
-        key = (command.method, command.sender) if command else None
-        share, body_bytes = self._shares.get(key) or self._share(key), 0
-        for answer in call.answers:
-            share.replies += 1
-            share.size += answer.body_bytes
+        counts, size = (0, 0, len(alike.answers)), sum(map(_BODY_BYTES, alike.answers))
         if command and not call.remnant:
-            deliveries, body_bytes = reach.deliveries, command.body_bytes
-            share.commands += 1
-            share.deliveries += deliveries
-            share.size += body_bytes * (1 + deliveries)
-            share.bases.add(reach.basis)
-            if reach.wanted is None:
-                share.unjudged += deliveries
-            else:
-                share.discarded += deliveries - reach.wanted
-                if call.origin == "inquiry":
-                    self.own_discarded += deliveries - reach.wanted
+            number, each = len(alike.sizes), reach.deliveries
+            counts = number, number * each, len(alike.answers)
+            size += sum(alike.sizes) * (1 + each)
+            discarded = 0 if reach.wanted is None else number * (each - reach.wanted)
+            for meter in meters:
+                meter.discarded += discarded
+                meter.unjudged += number * each * (reach.wanted is None)
+                meter.unknown |= reach.basis == "unknown"
+            self.own_discarded += discarded * (call.origin == "inquiry")
+            self.bases.add(reach.basis)
             self.reply_coverage.add(call.replies)
-            if command.to.destination or command.to.pattern is not None:
-                if deliveries < self.fewest or not self.filtered:
-                    self.fewest = deliveries
-                if deliveries > self.most:
-                    self.most = deliveries
-                self.filtered += 1
+            if command.to != EVERYONE:
+                self.fewest = min(self.fewest, each) if self.filtered else each
+                self.most = max(self.most, each)
+                self.filtered += number
             if reach.unnamed and len(self.unnamed) < MAX_WORKERS:
                 self.unnamed |= reach.unnamed
-        self.workers.add(second, call, reach, share.method, body_bytes)
-
-    def flush(self) -> None:
-        """Brings `bases`, `recent` and the meters up to date."""
-        for share in self._shares.values():
-            counts = share.commands, share.deliveries, share.replies
-            for meter in share.meters:
-                meter.add(self._second, *counts, share.size)
-                meter.discarded += share.discarded
-                meter.unjudged += share.unjudged
-                meter.unknown |= "unknown" in share.bases
-            self.bases |= share.bases
-            before = self.recent.get(self._second, (0, 0, 0))
-            self.recent[self._second] = list(map(add, before, counts))
+        for meter in meters:
+            meter.add(second, *counts, size)
+        self.recent[second] = list(map(add, self.recent.get(second, (0, 0, 0)), counts))
         if len(self.recent) > RECENT_SECONDS:
             del self.recent[next(iter(self.recent))]
-        self._shares.clear()
+        self.workers.add(second, method, alike)

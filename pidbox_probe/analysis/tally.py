@@ -5,20 +5,17 @@ from collections.abc import Iterable
 from copy import deepcopy
 
 from ..bounded import OTHER, has_room
-from ..calls import Call, Calls, Listener, Reach
+from ..calls import Call, Calls, Listener, Settled
 from ..events import (
-    Ack,
     Command,
     Connection,
     Coverage,
     Deliveries,
     Event,
-    Handed,
     LeakedReplies,
     Note,
     Replies,
     Reply,
-    Started,
     Undecoded,
 )
 from ..roster import MAX_WORKERS
@@ -27,9 +24,9 @@ from . import rows
 from .answers import Answers
 from .callers import Callers
 from .consumers import Consumers
-from .histogram import Histogram
 from .holdings import Work
-from .load import MAX_METHODS, MAX_SENDERS, Load, WorkerLoad
+from .latencies import Latencies
+from .load import Load, WorkerLoad
 from .signs import SignReader
 from .snapshot import Snapshot, WorkerRow
 from .timeline import Timeline
@@ -41,30 +38,13 @@ _WEAKEST_DELIVERIES: tuple[Deliveries, ...] = ("unknown", "inferred", "observed"
 _WEAKEST_REPLIES: tuple[Replies, ...] = ("none", "partial", "complete")
 
 
-class _Latencies(dict[str, Histogram]):
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-
-    def __missing__(self, name: str) -> Histogram:
-        return self.setdefault(name if len(self) < self._limit else OTHER, Histogram())
-
-    def total(self) -> Histogram:
-        total = Histogram()
-        for histogram in self.values():
-            total.merge(histogram)
-        return total
-
-
 class Tally(Listener):
     def __init__(self, selection: Selection = EVERYTHING) -> None:
-        self.calls = Calls([self], selection)
         self._timeline = Timeline()
-        self._load, self._answers = Load(), Answers()
+        self._load, self._answers, self._latencies = Load(), Answers(), Latencies()
         self._callers, self._signs, self._workload = Callers(), SignReader(), Workload()
         self._consumers, self._connections = Consumers(), Connections()
-        self._by_method, self._by_sender = _Latencies(MAX_METHODS), _Latencies(MAX_SENDERS)
-        self._by_worker = _Latencies(MAX_WORKERS)
-        self._pings: dict[str, float] = {}
+        self.calls = Calls([self], self._consumers.on_task, selection)
         self._first_traced: dict[str, float] = {}
         self._namespaces: set[str] = set()
         self._undecoded: Counter[str] = Counter()
@@ -75,22 +55,10 @@ class Tally(Listener):
 
     def feed(self, events: Iterable[Event]) -> list[Event]:
         """Returns the events that were taken."""
-        calls, on_task, taken = self.calls, self._consumers.on_task, list[Event]()
-        for event in events:
-            # These are most of a capture, and no part of any call.
-            if type(event) is Handed or type(event) is Ack:
-                if calls.selection.has_time(t := event.t):
-                    on_task(event)
-                if t > calls.now:
-                    calls.now = t
-                taken.append(event)
-                continue
-            if type(event) is Started and calls.now:
-                self._timeline.extend(calls.now)
-            if calls.feed(event):
-                taken.append(event)
-        calls.advance(calls.now)
-        return taken
+        return self.calls.feed(events)
+
+    def on_watched(self, until: float) -> None:
+        self._timeline.extend(until)
 
     def on_command(self, call: Call, command: Command) -> None:
         if len(self._namespaces) < 20:
@@ -111,13 +79,7 @@ class Tally(Listener):
                 worker, command.method if command else "", reply.facts, reply.t, source
             )
         if command:
-            latency_s = reply.t - command.t
-            self._by_method[command.method].add(latency_s)
-            self._by_worker[worker].add(latency_s)
-            if command.sender:
-                self._by_sender[command.sender].add(latency_s)
-            if command.method == "ping" and has_room(self._pings, worker, MAX_WORKERS):
-                self._pings[worker] = latency_s
+            self._latencies.add(command, reply)
             self._callers.on_reply(command, reply.body_bytes)
 
     def on_undecoded(self, message: Undecoded) -> None:
@@ -143,23 +105,22 @@ class Tally(Listener):
             if event.t >= selection.since.seconds:
                 self._signs.on_event(event)
 
-    def on_settled(self, call: Call, reach: Reach) -> None:
-        self._load.add(call, reach)
-        self._answers.add(call, reach, self.calls, self._timeline, self._first_traced)
+    def on_settled(self, settled: Settled) -> None:
+        self._load.add(settled)
+        self._answers.add(settled, self.calls, self._timeline, self._first_traced)
 
     def finish(self) -> Snapshot:
         self.calls.finish()
         return self.snapshot()
 
     def snapshot(self) -> Snapshot:
-        calls, timeline = self.calls, self._timeline
+        calls, timeline, latencies = self.calls, self._timeline, self._latencies
         timeline.extend(calls.now)
+        latencies.sort_in()
         # Open calls are counted as they stand, on copies, since they may still change.
         load, answers = deepcopy(self._load), deepcopy(self._answers)
-        for call, reach in calls.unsettled():
-            load.add(call, reach)
-            answers.add(call, reach, calls, timeline, self._first_traced)
-        load.flush()
+        load.add(unsettled := calls.unsettled())
+        answers.add(unsettled, calls, timeline, self._first_traced)
         coverage = calls.coverage or Coverage(0, "", False, "unknown", "none")
         deliveries = next((b for b in _WEAKEST_DELIVERIES if b in load.bases), coverage.deliveries)
         replies = next((b for b in _WEAKEST_REPLIES if b in load.reply_coverage), coverage.replies)
@@ -172,7 +133,7 @@ class Tally(Listener):
             if calls.selection.has_worker(window.row.worker or window.row.client)
         )
         looks, imbalances = self._workload.imbalances()
-        latency = self._by_method.total()
+        latency = latencies.total()
         return Snapshot(
             watch=timeline.watch,
             spans=spans,
@@ -191,11 +152,11 @@ class Tally(Listener):
             filtered_reach=(load.fewest, load.most),
             own_discarded=load.own_discarded,
             methods={
-                name: rows.load_row(meter, self._by_method.get(name), duration_s, sees_replies)
+                name: rows.load_row(meter, latencies.by_method.get(name), duration_s, sees_replies)
                 for name, meter in load.methods.items()
             },
             senders={
-                name: rows.load_row(meter, self._by_sender.get(name), duration_s, sees_replies)
+                name: rows.load_row(meter, latencies.by_sender.get(name), duration_s, sees_replies)
                 for name, meter in load.senders.items()
             },
             workers=workers,
@@ -226,12 +187,12 @@ class Tally(Listener):
         # A worker that was seen to receive nothing belongs to another namespace.
         if basis != "observed" or not load.bases:
             names |= set(filter(self.calls.selection.has_worker, roster.members))
-        result = {}
+        result, pings = {}, self._latencies.last_ping
         for name in sorted(names):
             row = loads.get(name) or WorkerLoad()
             result[name] = rows.worker_row(
                 row,
-                self._by_worker.get(name),
+                self._latencies.by_worker.get(name),
                 work.get(name) or Work(),
                 duration_s,
                 sees_deliveries=basis != "unknown" and bool(row.received or not load.unnamed),
@@ -239,6 +200,6 @@ class Tally(Listener):
                 named=name not in load.unnamed,
                 last_seen=roster.alive.get(name),
                 last_heartbeat=roster.heartbeat.get(name),
-                ping_s=round(max(self._pings[name], 0), 6) if name in self._pings else None,
+                ping_s=round(pings[name], 6) if name in pings else None,
             )
         return result

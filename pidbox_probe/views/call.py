@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from ..analysis.ledger import Entry
 from ..protocol.addressing import describe
@@ -13,8 +14,10 @@ from .sheets import UNKNOWN, Sheet
 
 
 def as_json(entry: Entry) -> str:
+    command = entry.call.command
     parts: dict[str, Any] = {
-        "command": entry.call.command,
+        # `workers` tells whom it was routed to.
+        "command": command and replace(command, routed=None),
         "coverage": {"deliveries": entry.reach.basis, "replies": entry.call.replies},
         "workers": [lane._asdict() for lane in entry.lanes()],
         "replies": entry.replies,

@@ -169,6 +169,13 @@ def test_one_call_and_a_narrowed_report(probe):
     )
 
 
+def test_one_traced_call_lists_its_workers_once(probe):
+    record(probe.folder / "r", [command(1, to=["w@b"], ticket="abc")])
+    call = probe.json("report", "r", "--call", "abc")
+    assert [row["worker"] for row in call["workers"]] == ["w@b", "w@a", "w@c"]
+    assert "routed" not in call["command"]
+
+
 def test_fail_on(probe):
     for severity, status in (("error", 0), ("warning", 1)):
         assert (
