@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count, groupby
+from itertools import count
 from operator import itemgetter
 
 from ..events import MAX_TIME, Connection, Coverage, Event, Gap, Note, Started, Stopped
@@ -130,8 +130,8 @@ def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterato
                 has_started, t = True, packets[0][0]
                 events.append(Started(t, "capture", "", "", namespace))
                 events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            for link_type, run in groupby(packets, _link_type):
-                streams.feed(link.segments(run, link_type))
+            streams.feed(segments := link.segments(packets))
+            for link_type in map(_link_type, packets) if len(segments) < len(packets) else ():
                 if link_type not in link.LINK_TYPES and link_type not in unknown_links:
                     unknown_links.add(link_type)
                     text = (

@@ -4,9 +4,8 @@ scapy's own dissection manages a few thousand packets a second, so this reads on
 reassembly needs.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
-from itertools import starmap
 from socket import AF_INET, AF_INET6, inet_ntop
 from struct import Struct
 
@@ -37,16 +36,16 @@ _PLAIN = {
 }
 
 
-def segments(packets: Iterable[Packet], link_type: int) -> Iterator[Segment]:
-    """Of packets that all have this link type."""
-    if link_type not in _PLAIN:
-        yield from filter(None, starmap(_segment, packets))
-        return
-    unpack, at = _PLAIN[link_type]
-    payloads = _payloads(at + 20)
-    for t, _, data in packets:
+def segments(packets: Iterable[Packet]) -> list[Segment]:
+    found, known = [], None
+    for t, link_type, data in packets:
+        if link_type != known:
+            known, plain = link_type, _PLAIN.get(link_type)
+            if plain:
+                unpack, at = plain
+                payloads = _payloads(at + 20)
         size = len(data)
-        if size >= 54:
+        if plain and size >= 54:
             kind, version, length, fragment, protocol, key, seq, ack, offset, flags = unpack(data)
             if (
                 kind == 0x800
@@ -55,10 +54,11 @@ def segments(packets: Iterable[Packet], link_type: int) -> Iterator[Segment]:
                 and not fragment & 0x3FFF
                 and at + length == size
             ):
-                yield t, key, seq, ack, flags, data[payloads[offset]], 0
+                found.append((t, key, seq, ack, flags, data[payloads[offset]], 0))
                 continue
         if segment := _segment(t, link_type, data):
-            yield segment
+            found.append(segment)
+    return found
 
 
 @cache

@@ -47,7 +47,9 @@ class Route(Record, frozen=True):
     redelivered: bool
 
 
-def text(value: object) -> str:
+@lru_cache(maxsize=1024)
+def text(value: str | bytes | None) -> str:
+    """Of a short string, which AMQP limits to 255 bytes."""
     return values.name(value) or ""
 
 
