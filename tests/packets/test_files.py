@@ -79,6 +79,15 @@ def test_link_types(link, version, report):
     assert counts(report(wire.pcap(wire.packets(SEGMENTS, link, version)))) == TRUTH
 
 
+def test_an_unknown_link_type_is_named_once_and_the_rest_is_read(report):
+    wifi = [(t, 105, data) for t, _, data in wire.packets(SEGMENTS, "ethernet")]
+    pairs = zip(wire.packets(SEGMENTS, "ethernet"), wifi, strict=True)
+    mixed = report(wire.pcapng([packet for pair in pairs for packet in pair]))
+    assert sum("link type 105 were skipped" in note for note in mixed["notes"]) == 1
+    assert mixed["totals"] == report(wire.pcap(wire.packets(SEGMENTS)))["totals"]
+    assert counts(mixed) == TRUTH
+
+
 def test_file_formats(report):
     raw, cooked = wire.packets(SEGMENTS), wire.packets(SEGMENTS, "cooked v2")
     two_interfaces = [pair[index % 2] for index, pair in enumerate(zip(raw, cooked, strict=True))]
