@@ -18,6 +18,8 @@ import redis
 from .waiting import TOOLS, accepts, free_port, missing, program, until
 
 RABBITMQ = {"3": Path("/usr/lib/rabbitmq/bin"), "4": TOOLS / "rabbitmq-4" / "bin"}
+# py-amqp hangs up on a broker that takes no data for a second, as a busy one does under a flood.
+amqp.transport.DEFAULT_SOCKET_SETTINGS["TCP_USER_TIMEOUT"] = 60_000
 
 
 def kill_group(process):

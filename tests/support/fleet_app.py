@@ -8,11 +8,14 @@ import json
 import os
 import time
 
+import amqp
 from celery import Celery, signals
 from kombu import pidbox
 
 app = Celery("fleet")
 app.conf.update(json.loads(os.environ["FLEET_SETTINGS"]))
+# As in brokers.py: a large reply must outlast a busy broker.
+amqp.transport.DEFAULT_SOCKET_SETTINGS["TCP_USER_TIMEOUT"] = 60_000
 
 
 def note(word):

@@ -6,6 +6,7 @@ import pickle
 import resource
 import signal
 import subprocess
+import threading
 import zlib
 
 import pytest
@@ -67,6 +68,18 @@ def test_a_restart_of_rabbitmq_turns_tracing_off(major, request, tmp_path_factor
     report = tap.report()
     assert report["totals"]["commands"] == 1 and report["totals"]["gaps"] >= 1
     assert report["coverage"]["replies"] != "complete"
+
+
+def test_a_broker_that_stalls_under_a_flood_is_no_gap(vhost, probe):
+    raw.declare(vhost)
+    tap = probe.listen(vhost.url, "--quiet", "--count", 300)
+    resume = threading.Timer(2.5, os.kill, [vhost.server.pid, signal.SIGCONT])
+    with raw.publisher(vhost) as publish:
+        os.kill(vhost.server.pid, signal.SIGSTOP)
+        resume.start()
+        for _ in range(300):
+            publish(raw.body("ping", "celery@none", padding="x" * 10_000))
+    assert tap.end(None).report()["totals"].items() >= {"commands": 300, "gaps": 0}.items()
 
 
 def test_a_restart_of_redis(redis, probe):
