@@ -18,6 +18,8 @@ import redis
 from .waiting import TOOLS, accepts, free_port, missing, program, until
 
 RABBITMQ = {"3": Path("/usr/lib/rabbitmq/bin"), "4": TOOLS / "rabbitmq-4" / "bin"}
+# On a small machine, Erlang's busy waiting starves the workers and makes rabbitmqctl crawl.
+NO_BUSY_WAIT = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # py-amqp hangs up on a broker that takes no data for a second, as a busy one does under a flood.
 amqp.transport.DEFAULT_SOCKET_SETTINGS["TCP_USER_TIMEOUT"] = 60_000
 
@@ -80,9 +82,8 @@ class RabbitMQ:
             "RABBITMQ_MNESIA_BASE": str(folder / "data"),
             "RABBITMQ_LOG_BASE": str(folder / "log"),
             "RABBITMQ_PID_FILE": str(folder / "pid"),
-            # Erlang's busy waiting would starve the workers on a small machine.
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none "
-            + erlang_flags,
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"{NO_BUSY_WAIT} {erlang_flags}",
+            "RABBITMQ_CTL_ERL_ARGS": NO_BUSY_WAIT,
         }
         self.epmd = spawn(["epmd"], folder / "epmd.out", env=self.env)
         until(lambda: accepts(epmd_port), "epmd")
