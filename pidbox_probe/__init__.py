@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ProbeError
 
 if TYPE_CHECKING:
-    from .analysis.tables import Tables, load
+    from .reports.tables import Tables, load
 
 __version__ = "0.1.0"
 __all__ = ["ProbeError", "Tables", "__version__", "load"]
@@ -16,7 +16,7 @@ __all__ = ["ProbeError", "Tables", "__version__", "load"]
 def __getattr__(name: str) -> Any:
     # pandas is slow to import, and most commands do not need it.
     if name in ("load", "Tables"):
-        from .analysis import tables
+        from .reports import tables
 
         return getattr(tables, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

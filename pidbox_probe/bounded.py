@@ -1,8 +1,9 @@
 """Containers that endless new keys cannot grow."""
 
-from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TypeVar
+
+from cachetools import FIFOCache
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -10,20 +11,24 @@ V = TypeVar("V")
 OTHER = "(other)"
 
 
-class Recent(OrderedDict[K, V]):
-    """A mapping that forgets the entry that was `put` longest ago."""
+class Recent(FIFOCache[K, V]):
+    """A mapping that, when full, forgets the entry that was set longest ago, and counts that."""
 
-    def __init__(self, limit: int) -> None:
-        super().__init__()
-        self.limit = limit
+    def __init__(self, limit: int, on_evict: Callable[[K, V], object] | None = None) -> None:
+        super().__init__(limit)
+        self.evicted = 0
+        self._on_evict = on_evict
 
     def put(self, key: K, value: V) -> V:
-        if key in self:
-            self.move_to_end(key)
-        elif len(self) >= self.limit:
-            self.popitem(False)
         self[key] = value
         return value
+
+    def popitem(self) -> tuple[K, V]:
+        key, value = super().popitem()
+        self.evicted += 1
+        if self._on_evict:
+            self._on_evict(key, value)
+        return key, value
 
 
 def has_room(table: Collection[object], key: object, limit: int) -> bool:

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 
 MAX_TIME = 2**33
 MAX_COUNT = 2**53
+# What kombu joins the fields of a Redis binding with, unless its option `sep` says otherwise.
+REDIS_SEPARATOR = "\x06\x16"
 
 Time = Annotated[float, Meta(ge=0, le=MAX_TIME)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
@@ -74,7 +76,11 @@ class Addressing(Record, frozen=True):
 
 
 class Command(Event, frozen=True, tag="command"):
-    """One sighting of a command. Sightings with one `digest` and `via` are separate commands."""
+    """One sighting of a command. Sightings with one `digest` and `via` are separate commands.
+
+    `task_ids` are the tasks that a revoke names, which `arguments` may be too short to hold.
+    `task_ids_cut` counts those that were left out.
+    """
 
     digest: str
     namespace: str
@@ -94,6 +100,8 @@ class Command(Event, frozen=True, tag="command"):
     routed_like: Time | None = None
     direct: bool = False
     accepts: tuple[str, ...] | None = None
+    task_ids: tuple[str, ...] = ()
+    task_ids_cut: Count = 0
     masked: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
 
@@ -189,6 +197,7 @@ class Bindings(Event, frozen=True, tag="bindings"):
     key: str
     workers: tuple[str, ...]
     subscribers: Count | None = None
+    separator: str = REDIS_SEPARATOR
 
 
 class LeakedReplies(Event, frozen=True, tag="leaked_replies"):
@@ -198,6 +207,7 @@ class LeakedReplies(Event, frozen=True, tag="leaked_replies"):
     messages: Count
     names: tuple[str, ...] = ()
     key: str | None = None
+    separator: str = REDIS_SEPARATOR
 
 
 class QueueDepth(Event, frozen=True, tag="queue_depth"):

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pidbox_probe import calls, sightings
-from pidbox_probe.analysis import latencies, load
-from pidbox_probe.analysis.tally import Tally
+from pidbox_probe.accounting import latencies, load
+from pidbox_probe.accounting.tally import Tally
+from pidbox_probe.calls import copies as sightings
+from pidbox_probe.calls import joiner as calls
+from pidbox_probe.calls.roster import Roster
+from pidbox_probe.calls.selection import Moment, Selection
 from pidbox_probe.events import Gap, Mailbox, WorkerGone, WorkerSeen
-from pidbox_probe.roster import Roster
-from pidbox_probe.selection import Moment, Selection
 
 from .support.made import FLEET, T0, busy_fleet, command, finding_ids, reply, tally, watch
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from pidbox_probe import recording
 from pidbox_probe.events import KINDS, Command
-from pidbox_probe.inputs import Inputs
-from pidbox_probe.recording import Writer
+from pidbox_probe.files import recording
+from pidbox_probe.files.inputs import Inputs
+from pidbox_probe.files.recording import Writer
 from tests.support.made import command, record, watch
 
 FROZEN = Path(__file__).parent / "frozen"

@@ -1,1 +1,4 @@
-"""Where a broker is, and how to connect to it. Shared by the taps and the inquiries."""
+"""Live brokers, behind three interfaces: `tap.Tap`, `survey.Survey` and `sender.Sender`.
+
+Each broker has a folder with its connection and its side of each interface.
+"""

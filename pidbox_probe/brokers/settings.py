@@ -57,13 +57,14 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Broker:
+class BrokerSettings:
     endpoints: tuple[Endpoint, ...]
     namespace: str = "celery"
     event_exchange: str = "celeryev"
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     serializer: str = "json"
     accepts: tuple[str, ...] | None = None
+    management_url: str | None = field(default=None, repr=False)
 
     @property
     def transport(self) -> str:
@@ -125,17 +126,17 @@ def _endpoint(url: str, defaults: dict[str, Any]) -> Endpoint:
     return Endpoint(scheme, host, port, path, user, password, tls, parts.get("login_method"))
 
 
-def from_url(url: str | Sequence[str], defaults: dict[str, Any] | None = None) -> Broker:
+def from_url(url: str | Sequence[str], defaults: dict[str, Any] | None = None) -> BrokerSettings:
     urls = [one.strip() for one in (url.split(";") if isinstance(url, str) else url) if one.strip()]
     for one in urls or [""]:
         _scheme(one)
     endpoints = tuple(_endpoint(one, defaults or {}) for one in urls)
     if len({endpoint.scheme in _AMQP for endpoint in endpoints}) > 1:
         raise ProbeError("a failover list cannot mix RabbitMQ and Redis. Give one of them.")
-    return Broker(endpoints)
+    return BrokerSettings(endpoints)
 
 
-def from_app(name: str, url: str | None) -> Broker:
+def from_app(name: str, url: str | None) -> BrokerSettings:
     """Imports the user's app, as `celery -A` does. A given `url` replaces the app's."""
     require("celery", "demo", "-A")
     from celery.app.utils import find_app
@@ -167,7 +168,7 @@ def from_app(name: str, url: str | None) -> Broker:
     )
 
 
-def checked(broker: Broker) -> Broker:
+def checked(broker: BrokerSettings) -> BrokerSettings:
     """Refuses settings that a client library would trip over later."""
     if not broker.namespace.isprintable() or len(broker.namespace.encode()) > MAX_NAMESPACE_BYTES:
         raise ProbeError(f"a namespace is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")

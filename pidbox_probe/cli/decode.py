@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..protocol.text import shell
-from . import options
+from . import options, recording_options
 
 BROKER_PORTS = "tcp port 5672 or tcp port 6379"
 
@@ -22,6 +22,8 @@ BROKER_PORTS = "tcp port 5672 or tcp port 6379"
     help="The capture filter for -i, as for tcpdump.",
 )
 @click.option("--namespace", help="Decode only this control_exchange.")
+@recording_options.record
+@recording_options.rotation
 @options.watching
 def command(
     captures: tuple[str, ...],
@@ -39,19 +41,19 @@ def command(
       probe decode captures/fanout.pcap
       ssh broker sudo tcpdump -U -w - port 5672 | probe decode -
     """
-    from ..inputs import Inputs
-    from ..streams import STDIN
-    from .reading import check_output, with_progress
+    from ..files.inputs import Inputs
+    from ..files.streams import STDIN
+    from .reading import check_not_input, with_progress
     from .watch import Watch, Wishes
 
     if bool(captures) == bool(interface):
         raise click.UsageError("name a capture file, or - for standard input, or -i INTERFACE.")
-    if wishes["output"]:
-        check_output(wishes["output"], captures, wishes["force"])
+    if wishes["recording"]:
+        check_not_input(wishes["recording"].path, captures)
     # A pipe may be a file's contents, of which no line may be left out.
     watch = Watch(Wishes(**wishes), is_live=bool(interface))
     if interface:
-        from ..packets import decoder, files, sniff
+        from ..files.capture import decoder, files, sniff
 
         packets = files.as_it_arrives(sniff.sniff(interface, capture_filter), watch.is_over)
         batches = decoder.decode(packets, namespace)

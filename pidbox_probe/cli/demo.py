@@ -2,13 +2,16 @@
 
 import os
 import sys
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ..errors import require
 from ..lessons import LESSONS
-from . import options, signals
+from . import recording_options, signals
+
+if TYPE_CHECKING:
+    from ..files.recording import RecordingOptions
 
 
 @click.command("demo", short_help="Run a lesson on real workers that it starts itself.")
@@ -22,9 +25,9 @@ from . import options, signals
     help="Use this broker, under names of the lesson's own. CELERY_BROKER_URL is ignored.",
 )
 @click.option("--step", is_flag=True, help="Wait for Enter between the steps, for a class.")
-@options.record
+@recording_options.record
 def command(
-    lesson: str, wants_list: bool, url: str | None, step: bool, output: Path | None, force: bool
+    lesson: str, wants_list: bool, url: str | None, step: bool, recording: "RecordingOptions | None"
 ) -> None:
     """Starts Celery workers, calls them, and explains what was observed. It needs no broker.
 
@@ -42,7 +45,6 @@ def command(
         del os.environ[name]
 
     from ..lessons.classroom import teach
-    from ..recording import check_free
     from .watch import next_command
 
     def pause() -> None:
@@ -50,8 +52,8 @@ def command(
             click.echo("[Enter]", nl=False, err=True)
             sys.stdin.readline()
 
-    if output:
-        check_free(output, force)
+    if recording:
+        recording.check()
     with signals.interrupting():
-        teach(lesson, url, output, force, pause)
-    click.echo(f"\nNext: {next_command(output) or 'probe demo --list'}", err=True)
+        teach(lesson, url, recording, pause)
+    click.echo(f"\nNext: {next_command(recording) or 'probe demo --list'}", err=True)

@@ -3,20 +3,21 @@
 import sys
 import time
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import options, signals
+from . import broker_options, options, recording_options, signals
 
 if TYPE_CHECKING:
-    from ..analysis.findings import Severity
-    from ..brokers.settings import Broker
+    from ..brokers.settings import BrokerSettings
+    from ..detectors import Severity
+    from ..files.recording import RecordingOptions
 
 
 @click.command("doctor", short_help="Ask the fleet once, and name what is wrong.")
-@options.broker
+@broker_options.broker
+@broker_options.management
 @click.option(
     "-d",
     "--destination",
@@ -27,12 +28,6 @@ if TYPE_CHECKING:
 )
 @click.option(
     "-Q", "--queue", "queues", multiple=True, metavar="QUEUE", help="Look at this queue too."
-)
-@click.option(
-    "--management-url",
-    metavar="URL",
-    envvar="PROBE_MANAGEMENT_URL",
-    help="RabbitMQ's management API, read for unacked tasks. Or set PROBE_MANAGEMENT_URL.",
 )
 @click.option(
     "--ask-reserved",
@@ -51,16 +46,14 @@ if TYPE_CHECKING:
 @click.option("--visits", type=click.IntRange(1), metavar="N", help="With --watch, end after N.")
 @options.timeout(2)
 @options.as_json
-@options.record
+@recording_options.record
 @options.fail_on
 def command(
-    broker: "Broker",
-    management_url: str | None,
+    broker: "BrokerSettings",
     every_s: float | None,
     visits: int | None,
     as_json: bool,
-    output: Path | None,
-    force: bool,
+    recording: "RecordingOptions | None",
     fail_on: "Severity | None",
     **plan: Any,
 ) -> int:
@@ -73,52 +66,42 @@ def command(
       probe doctor -A proj.celery
       probe doctor -b amqp://localhost// --management-url http://localhost:15672 --watch 10
     """
-    from ..analysis.findings import find, reaches
-    from ..analysis.tally import Tally
-    from ..events import Event
-    from ..inquiry import open_caller
+    from ..brokers.tap import open_tap
+    from ..detectors import reaches
+    from ..inquiry.caller import Caller
     from ..inquiry.doctor import Doctor, Plan
-    from ..inquiry.management import Management
-    from ..recording import Writer, check_free
-    from ..taps import open_tap
+    from ..pipeline import Pipeline
     from ..views import document, summary
-    from ..views.outlet import Outlet
+    from ..views.output import Output
 
-    if management_url and broker.transport != "rabbitmq":
-        raise click.UsageError("--management-url is for RabbitMQ.")
     if visits and not every_s:
         raise click.UsageError("--visits needs --watch.")
-    if output:
-        check_free(output, force)
+    if recording:
+        recording.check()
     for name in ("expected", "queues"):
         plan[name] = [one for given in plan[name] for one in given.split(",") if one]
-    management = Management(management_url, broker) if management_url else None
-    tally, tap, out = Tally(), open_tap(broker), Outlet(sys.stdout)
+    pipeline = Pipeline()
+    tap = open_tap(broker)
+    out = Output(sys.stdout)
 
     with signals.interrupting(), ExitStack() as stack:
         first = tap.start(roll_call="full")
-        caller = stack.enter_context(closing(open_caller(broker)))
-        writer = output and stack.enter_context(closing(Writer(output, force)))
-
-        def sink(events: list[Event]) -> None:
-            taken = tally.feed(events)
-            if writer:
-                writer.write(taken)
-
-        doctor = Doctor(caller, tap, Plan(management=management, **plan), sink)
+        caller = stack.enter_context(closing(Caller(broker)))
+        doctor = Doctor(caller, tap, Plan(**plan), pipeline.feed)
+        if recording:
+            pipeline.recording = stack.enter_context(closing(recording.open()))
         doctor.take(first)
         began, done = time.monotonic(), 1
         doctor.visit()
         with suppress(KeyboardInterrupt):
             while every_s and done != visits and not out.is_gone:
                 if not as_json:
-                    snapshot = tally.snapshot()
-                    out.write(summary.visit(snapshot, find(snapshot), out.is_terminal), "")
+                    out.write(summary.visit(*pipeline.result(), out.is_terminal), "")
                 doctor.wait(lambda: False, began + every_s - time.monotonic())
                 began, done = time.monotonic(), done + 1
                 doctor.visit()
         tap.stop(doctor.take)
-    findings = find(snapshot := tally.finish())
+    snapshot, findings = pipeline.finish()
     if as_json:
         out.write(document.document(snapshot, findings))
     else:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from ..calls.selection import Selection
 from ..errors import require
 from ..protocol.text import counted, plain
-from ..selection import Selection
 from . import options
 
 
@@ -39,11 +39,11 @@ def command(
       probe export captures/fanout.pcap -o calls.csv
       probe export captures/fanout.pcap --table deliveries -o deliveries.parquet
     """
-    from ..analysis.ledger import Ledger
-    from ..analysis.tables import Tables
-    from ..recording import new_file
+    from ..files.recording import new_file
+    from ..reports.call_log import Ledger
+    from ..reports.tables import Tables
     from ..views import export, words
-    from ..views.outlet import Outlet
+    from ..views.output import Output
     from .reading import check_output, read
 
     is_parquet, is_piped = output.suffix.lower() == ".parquet", str(output) == "-"
@@ -56,7 +56,7 @@ def command(
     frame = getattr(Tables(ledger.entries, snapshot), table)
     if is_piped:
         export.write_csv(frame, text := io.BytesIO())
-        Outlet(sys.stdout).write(text.getvalue().decode().removesuffix("\n"))
+        Output(sys.stdout).write(text.getvalue().decode().removesuffix("\n"))
     else:
         with new_file(output, force) as file:
             (export.write_parquet if is_parquet else export.write_csv)(frame, file)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import options, signals
+from . import broker_options, options, recording_options, signals
 
 if TYPE_CHECKING:
-    from ..brokers.settings import Broker
+    from ..brokers.settings import BrokerSettings
 
 
 @click.command("listen", short_help="Tap a live broker: a line a message, then a summary.")
-@options.broker
+@broker_options.broker
 @click.option(
     "--monitor",
     is_flag=True,
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     "tap, which can slow a busy server several times over, and buffers up to its pub/sub limit "
     "(32 MB by default) for a tap that stalls.",
 )
+@recording_options.record
+@recording_options.rotation
 @options.watching
-def command(broker: "Broker", monitor: bool, **wishes: Any) -> int:
+def command(broker: "BrokerSettings", monitor: bool, **wishes: Any) -> int:
     """Taps RabbitMQ or Redis, and shows each control command and reply as it passes.
 
     It sends nothing to workers, and leaves nothing on the broker. Ctrl-C prints the summary.
@@ -31,7 +33,7 @@ def command(broker: "Broker", monitor: bool, **wishes: Any) -> int:
       probe listen -b amqp://localhost// -o control.jsonl
       probe listen -A proj.celery --top
     """
-    from ..taps import open_tap
+    from ..brokers.tap import open_tap
     from .watch import Watch, Wishes
 
     watch, tap = Watch(Wishes(**wishes), is_live=True), open_tap(broker, monitor=monitor)

@@ -1,23 +1,16 @@
 """Options that several commands share."""
 
-import json
 import math
-import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timezone
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ..errors import ProbeError
-from ..selection import Moment, Selection
-
-if TYPE_CHECKING:
-    from ..brokers.settings import Broker
+from ..calls.selection import Moment, Selection
 
 Command = Callable[..., Any]
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -54,19 +47,6 @@ def moment(text: str) -> Moment:
     return Moment((at if at.tzinfo else at.replace(tzinfo=timezone.utc)).timestamp())
 
 
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise click.BadParameter(
-            """give a JSON object, such as '{"global_keyprefix": "app:"}'.""",
-            param_hint="--transport-options",
-        )
-    return value
-
-
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -74,33 +54,6 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
         return command
 
     return apply
-
-
-def _resolve(url: str | None, app: str | None, namespace: str | None, more: str | None) -> "Broker":
-    from ..brokers import settings
-
-    url = url or os.environ.get("CELERY_BROKER_URL")
-    if not (url or app):
-        raise ProbeError("no broker is named. Give -b URL or -A APP, or set CELERY_BROKER_URL.")
-    found = settings.from_app(app, url) if app else settings.from_url(url or "")
-    options = found.options | (_json_object(more) if more else {})
-    return settings.checked(replace(found, namespace=namespace or found.namespace, options=options))
-
-
-def broker(command: Command) -> Command:
-    """Adds the options that name a broker, and passes it as `broker`."""
-
-    @click.option("-b", "--broker", "url", metavar="URL", help="Or set CELERY_BROKER_URL.")
-    @click.option("-A", "--app", metavar="APP", help="Take the settings of this Celery app.")
-    @click.option("--namespace", help="Celery's control_exchange.  [default: celery]")
-    @click.option("--transport-options", "more", metavar="JSON", help="As in Celery's settings.")
-    @wraps(command)
-    def with_broker(
-        url: str | None, app: str | None, namespace: str | None, more: str | None, **rest: Any
-    ) -> Any:
-        return command(broker=_resolve(url, app, namespace, more), **rest)
-
-    return with_broker
 
 
 def _filters(verb: str) -> Callable[[Command], Command]:
@@ -139,7 +92,6 @@ def selection(command: Command) -> Command:
 FILE = click.Path(path_type=Path, readable=False)
 files = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 force = click.option("--force", is_flag=True, help="Replace an existing output file.")
-record = together(click.option("-o", "--output", type=FILE, help="Record to this file."), force)
 fail_on = click.option(
     "--fail-on",
     type=click.Choice(["info", "warning", "error"]),
@@ -169,9 +121,6 @@ def _address(text: str) -> tuple[str, int]:
 
 
 watching = together(
-    record,
-    click.option("--rotate", type=size, metavar="SIZE", help="Start a new file at this size."),
-    click.option("--keep", type=click.IntRange(2), metavar="N", help="Keep the last N files."),
     click.option("--duration", "duration_s", type=seconds, metavar="SECONDS", help="Then end."),
     click.option("--count", type=click.IntRange(1), metavar="N", help="End after N commands."),
     _filters("Show"),

@@ -7,17 +7,17 @@ import click
 
 from ..protocol.names import node_name
 from ..protocol.text import duration, plain
-from . import options, signals
+from . import broker_options, options, signals
 
 if TYPE_CHECKING:
-    from ..brokers.settings import Broker
+    from ..brokers.settings import BrokerSettings
 
 
 @click.command("ping", short_help="A liveness check of one worker.")
 @click.argument("worker")
-@options.broker
+@broker_options.broker
 @options.timeout(5)
-def command(worker: str, broker: "Broker", timeout_s: float) -> int:
+def command(worker: str, broker: "BrokerSettings", timeout_s: float) -> int:
     """Exits with status 0 if WORKER answers, and 1 if not.
 
     On RabbitMQ the ping goes to that worker's mailbox alone, and an unknown worker fails at once.

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from . import options, signals
+from . import broker_options, options, signals
 
 if TYPE_CHECKING:
-    from ..brokers.settings import Broker
+    from ..brokers.settings import BrokerSettings
 
 
 @click.command("prove", short_help="Show that an addressed call reaches every worker.")
-@options.broker
+@broker_options.broker
 @click.option(
     "-d", "--destination", metavar="WORKER", help="Whom to address.  [default: the first]"
 )
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @options.timeout(3)
 @options.as_json
 def command(
-    broker: "Broker", destination: str | None, count: int, timeout_s: float, as_json: bool
+    broker: "BrokerSettings", destination: str | None, count: int, timeout_s: float, as_json: bool
 ) -> int:
     """Pings one worker, and counts how many of those pings each worker received.
 
@@ -35,12 +35,12 @@ def command(
     """
     from ..inquiry.prove import prove
     from ..views import proof as view
-    from ..views.outlet import Outlet
+    from ..views.output import Output
 
     with signals.interrupting():
         proof = prove(broker, destination, count, timeout_s)
-    out = Outlet(sys.stdout)
+    out = Output(sys.stdout)
     out.write(view.as_json(proof) if as_json else view.as_text(proof, out.is_terminal))
     if as_json and proof.problem:
-        Outlet(sys.stderr).write(proof.problem)
+        Output(sys.stderr).write(proof.problem)
     return int(not proof.holds)

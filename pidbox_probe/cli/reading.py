@@ -5,21 +5,25 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..analysis.snapshot import Snapshot
-from ..analysis.tally import Tally
-from ..calls import Listener
+from ..accounting.snapshot import Snapshot
+from ..accounting.tally import Tally
+from ..calls.joiner import Listener
+from ..calls.selection import Selection
 from ..errors import ProbeError
 from ..events import Event
-from ..inputs import Inputs
-from ..recording import check_free
-from ..selection import Selection
+from ..files.inputs import Inputs
+from ..files.recording import check_free
 
 LONG_BYTES = 20_000_000
 
 
-def check_output(output: Path, inputs: Sequence[str], force: bool) -> None:
+def check_not_input(output: Path, inputs: Sequence[str]) -> None:
     if output.exists() and any(os.path.exists(one) and output.samefile(one) for one in inputs):
         raise ProbeError(f"{output} is an input too. Name another output file.")
+
+
+def check_output(output: Path, inputs: Sequence[str], force: bool) -> None:
+    check_not_input(output, inputs)
     check_free(output, force)
 
 

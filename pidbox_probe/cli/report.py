@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..calls.selection import Selection
 from ..errors import ProbeError
 from ..protocol.text import plain
-from ..selection import Selection
 from . import options
 
 if TYPE_CHECKING:
-    from ..analysis.findings import Severity
+    from ..detectors import Severity
 
 
 @click.command("report", short_help="Analyse recordings and captures.")
@@ -53,12 +53,12 @@ def command(
       probe report captures/liveness.pcap --forecast 200
       probe report captures/fanout.pcap --html report.html
     """
-    from ..analysis import comparison
-    from ..analysis import forecast as forecasting
-    from ..analysis.findings import find, reaches
-    from ..analysis.ledger import Sample
-    from ..views import document, sheets, summary
-    from ..views.outlet import Outlet
+    from ..detectors import find, reaches
+    from ..reports import comparison
+    from ..reports import forecast as forecasting
+    from ..reports.call_log import Sample
+    from ..views import document, summary, text_tables
+    from ..views.output import Output
     from .reading import check_output, read
 
     if ticket is not None:
@@ -69,17 +69,17 @@ def command(
         return _show_call(files, selection, ticket, as_json)
     if html:
         check_output(html, files + baseline, force)
-    sample, out = Sample(), Outlet(sys.stdout)
+    sample, out = Sample(), Output(sys.stdout)
     snapshot = read(files, selection, *[sample] * bool(html))
     findings, more, extra = find(snapshot), dict[str, Any](), []
     if forecast:
         more["forecast"] = forecasting.forecast(snapshot, forecast)
-        extra.append(sheets.forecast(more["forecast"]))
+        extra.append(text_tables.forecast(more["forecast"]))
     if baseline:
         more["baseline"] = comparison.compare(read(baseline, selection), snapshot)
-        extra.append(sheets.comparison(more["baseline"]))
+        extra.append(text_tables.comparison(more["baseline"]))
     if html:
-        from ..recording import new_file
+        from ..files.recording import new_file
         from ..views.html import render
 
         page = render(snapshot, findings, sample, extra).encode()
@@ -95,14 +95,14 @@ def command(
 
 
 def _show_call(files: tuple[str, ...], selection: Selection, start: str, as_json: bool) -> int:
-    from ..analysis.ledger import Ledger
+    from ..reports.call_log import Ledger
     from ..views import call
-    from ..views.outlet import Outlet
+    from ..views.output import Output
     from .reading import read
 
     ledger, out = (
         Ledger(lambda ticket: bool(ticket and ticket.startswith(start))),
-        Outlet(sys.stdout),
+        Output(sys.stdout),
     )
     read(files, selection, ledger)
     if len(tickets := {entry.ticket for entry in ledger.entries}) != 1:

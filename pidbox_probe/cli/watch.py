@@ -7,20 +7,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from math import inf
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ..analysis.findings import Severity, find, reaches
-from ..analysis.tally import Tally
+from ..accounting.tally import Tally
+from ..calls.selection import Selection
+from ..detectors import Severity, find, reaches
 from ..events import Event
+from ..files.recording import RecordingOptions, Writer
 from ..protocol.text import counted, plain, shell
-from ..recording import Writer, check_free, older_parts
-from ..selection import Selection
 from ..views import words
 from ..views.lines import JsonLines, TextLines
-from ..views.outlet import LiveOutlet, Outlet
+from ..views.output import LiveOutput, Output
 from . import signals
 
 if TYPE_CHECKING:
@@ -35,10 +34,7 @@ PATIENCE_S = 3.0
 
 @dataclass(frozen=True)
 class Wishes:
-    output: Path | None
-    force: bool
-    rotate: int | None
-    keep: int | None
+    recording: RecordingOptions | None
     duration_s: float | None
     count: int | None
     methods: tuple[str, ...]
@@ -50,14 +46,10 @@ class Wishes:
     fail_on: Severity | None
 
     def __post_init__(self) -> None:
-        if (self.rotate and not self.output) or (self.keep and not self.rotate):
-            raise click.UsageError("--keep needs --rotate, and --rotate needs -o.")
         if self.top and (self.as_json or not sys.stdout.isatty()):
             raise click.UsageError("--top needs a terminal, and cannot go with --json.")
-        if self.output:
-            check_free(self.output, self.force)
-            for part in older_parts(self.output) if self.rotate else ():
-                check_free(part, self.force)
+        if self.recording:
+            self.recording.check()
 
 
 class Watch:
@@ -65,7 +57,7 @@ class Watch:
 
     def __init__(self, wishes: Wishes, is_live: bool) -> None:
         self._wishes, self._is_live = wishes, is_live
-        self._out, self._err = map(LiveOutlet if is_live else Outlet, (sys.stdout, sys.stderr))
+        self._out, self._err = map(LiveOutput if is_live else Output, (sys.stdout, sys.stderr))
         self.tally = Tally()
         self.tally.calls.limit = wishes.count
         kind, shown = JsonLines if wishes.as_json else TextLines, (wishes.methods, wishes.workers)
@@ -89,8 +81,8 @@ class Watch:
                 self._metrics = Metrics()
                 port = self._metrics.serve(*wishes.metrics)
                 said.insert(0, f"metrics on http://{wishes.metrics[0]}:{port}/metrics")
-            if wishes.output:
-                self._writer = Writer(wishes.output, wishes.force, wishes.rotate, wishes.keep or 0)
+            if wishes.recording:
+                self._writer = wishes.recording.open()
                 stack.callback(self._writer.close)
             self._err.offer([plain(line) for line in said])
             if wishes.top:
@@ -157,13 +149,13 @@ class Watch:
             left_out = counted(self._out.dropped, "line")
             self._err.write(f"{left_out} left out while the output was blocked. All were counted.")
         if not self._out.is_gone:
-            self._err.write(
-                "", f"Next: {next_command(wishes.output, wishes.rotate) or unrecorded_hint}"
-            )
+            self._err.write("", f"Next: {next_command(wishes.recording) or unrecorded_hint}")
         self._err.close(patience_s)
         return int(bool(wishes.fail_on and reaches(findings, wishes.fail_on)))
 
 
-def next_command(recording: Path | None, is_rotated: object = False) -> str:
-    files = recording and shell(str(recording)) + "*" * bool(is_rotated)
-    return f"probe report {files} --html report.html" if files else ""
+def next_command(recording: RecordingOptions | None) -> str:
+    if recording is None:
+        return ""
+    parts = "*" if recording.rotate_bytes else ""
+    return f"probe report {shell(str(recording.path))}{parts} --html report.html"

@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..brokers.tap import Tap
 from ..events import Command, Event, Facts, Mailbox, Note, Reply, WorkerGone, WorkerSeen
 from ..protocol import bodies
 from ..protocol.values import version_of
-from ..taps.tap import Tap
 from .caller import Caller
-from .management import Management
-from .rabbitmq import RabbitCaller
-from .redis import RedisCaller
 
 # After the expected workers have answered, for twins and for those with no heartbeat.
 STRAGGLERS_S = 0.5
@@ -31,7 +28,6 @@ class Plan:
     queues: Sequence[str] = ()
     timeout_s: float = 2.0
     ask_reserved: bool = False
-    management: Management | None = None
 
 
 class Doctor:
@@ -39,6 +35,7 @@ class Doctor:
         self, caller: Caller, tap: Tap, plan: Plan, sink: Callable[[list[Event]], object]
     ) -> None:
         self._caller, self._tap, self._plan, self._sink = caller, tap, plan, sink
+        self._survey = caller.sender.survey()
         self._beats: dict[str, WorkerSeen] = {}
         self._has_mailbox: dict[str, bool] = {}
         self._serializers: dict[str, str] = {}
@@ -63,8 +60,7 @@ class Doctor:
 
     def visit(self) -> None:
         caller, plan = self._caller, self._plan
-        listed, depths = plan.management.queues() if plan.management else ([], {})
-        self.take(listed)
+        self.take(self._survey.listing())
         ping = caller.send("ping", timeout_s=plan.timeout_s)
         expected = self._expected(ping)
         if plan.expected:
@@ -82,14 +78,9 @@ class Doctor:
         queues = {queue: queue for queue in plan.queues or (() if pongs else ["celery"])}
         for reply in served.values():
             queues |= (reply.facts and reply.facts.queues) or {}
-        self._ask_about_tasks(pongs, stats, queues)
-        if plan.management:
-            self.take(
-                [*plan.management.held(), *(depths[queue] for queue in queues if queue in depths)]
-            )
-        if isinstance(caller, RabbitCaller):
-            caller.look_at_queues(queues, plan.queues)
-            caller.look_at_mailboxes(sorted(expected - pongs.keys())[:100])
+        self.take(self._survey.queues(queues, plan.queues))
+        self._ask_about_tasks(stats)
+        self.take(self._survey.mailboxes(sorted(expected - pongs.keys())[:100]))
         left_s = ping.t + max(LINGER_S, 2 * plan.timeout_s) - time.time()
         self.wait(
             lambda: (caller.answers(ping).keys() | pongs.keys()) >= self._still(expected), left_s
@@ -103,16 +94,7 @@ class Doctor:
 
     def _expected(self, ping: Command) -> set[str]:
         """Those who should answer, by their heartbeats, mailboxes or bindings."""
-        caller = self._caller
-        if isinstance(caller, RabbitCaller):
-            caller.look_at_mailboxes(self._plan.expected)
-        elif isinstance(caller, RedisCaller) and (bindings := caller.bindings(ping.t)):
-            caller.events.append(bindings)
-            # If every binding has its subscriber, each of these workers got the ping.
-            if (bindings.subscribers or 0) >= len(bindings.workers):
-                caller.events += [
-                    Mailbox(ping.t, "publish", name, True) for name in bindings.workers
-                ]
+        self._caller.events += self._survey.roster(ping.t, self._plan.expected)
         self.wait(lambda: True, 0)
         known = {*self._beats, *(name for name, exists in self._has_mailbox.items() if exists)}
         return self._still(known)
@@ -123,7 +105,9 @@ class Doctor:
         well = sorted(
             name for name in silent if name in self._beats and self._beats[name].t > ping.t
         )
-        groups = [[name] for name in well[:50]] if caller.can_send_direct else [well] * bool(well)
+        groups = (
+            [[name] for name in well[:50]] if caller.sender.can_send_direct else [well] * bool(well)
+        )
         sent = [
             (kind, caller.send("ping", group, timeout_s=1, serializer=kind, direct=True))
             for kind in bodies.CONTENT_TYPES
@@ -162,26 +146,13 @@ class Doctor:
         )
         return [{name: r for c in group for name, r in caller.answers(c).items()} for group in sent]
 
-    def _ask_about_tasks(
-        self, pongs: dict[str, Reply], stats: dict[str, Reply], queues: dict[str, str]
-    ) -> None:
-        caller = self._caller
+    def _ask_about_tasks(self, stats: dict[str, Reply]) -> None:
         facts = {name: reply.facts or Facts() for name, reply in stats.items()}
-        may_list_held: set[str] = set()
-        if isinstance(caller, RedisCaller):
-            unacked, all_json = caller.held_tasks() or (None, False)
-            caller.look_at_queues(queues, unacked)
-            may_list_held = {
-                name
-                for name, known in facts.items()
-                if all_json
-                and known.unacked_key == caller.unacked_key
-                and pongs[name].content_type == bodies.JSON
-            }
+        may_list_held = self._survey.safe_to_list_held(stats)
         may_list_active = {name for name, known in facts.items() if self._honours_safe(name, known)}
         if self._plan.ask_reserved:
             may_list_active = may_list_held = set(facts)
-        elif isinstance(caller, RedisCaller) and facts.keys() - may_list_held:
+        elif may_list_held is not None and facts.keys() - may_list_held:
             text = (
                 "Some workers were not asked for reserved tasks, since not all that they hold and "
                 "send is JSON."
@@ -189,8 +160,8 @@ class Doctor:
             self.take([Note(time.time(), "inquiry", "unasked", text)])
         self._ask(
             ("active", may_list_active, {"safe": True}),
-            ("reserved", may_list_held, {}),
-            ("scheduled", may_list_held, {}),
+            ("reserved", may_list_held or (), {}),
+            ("scheduled", may_list_held or (), {}),
         )
 
     def _honours_safe(self, worker: str, stats: Facts) -> bool:

@@ -3,8 +3,8 @@
 from contextlib import closing
 from typing import NamedTuple
 
-from ..brokers.settings import Broker
-from . import open_caller
+from ..brokers.settings import BrokerSettings
+from .caller import Caller
 
 
 class Pong(NamedTuple):
@@ -14,9 +14,9 @@ class Pong(NamedTuple):
     has_no_mailbox: bool
 
 
-def ping(broker: Broker, worker: str, timeout_s: float) -> Pong:
-    with closing(open_caller(broker)) as caller:
+def ping(broker: BrokerSettings, worker: str, timeout_s: float) -> Pong:
+    with closing(Caller(broker)) as caller:
         command = caller.send("ping", [worker], timeout_s=timeout_s, direct=True)
-        caller.wait(lambda: worker in caller.answers(command) or caller.bounced, timeout_s)
+        caller.wait(lambda: worker in caller.answers(command) or caller.sender.bounced, timeout_s)
         reply = caller.answers(command).get(worker)
-        return Pong(reply.t - command.t if reply else None, bool(caller.bounced))
+        return Pong(reply.t - command.t if reply else None, bool(caller.sender.bounced))

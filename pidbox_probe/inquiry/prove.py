@@ -8,13 +8,11 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from ..brokers.settings import Broker
+from ..brokers.settings import BrokerSettings
+from ..brokers.tap import Tap, open_tap
 from ..events import Command, Gap, Undecoded
 from ..protocol.addressing import addressed
 from ..protocol.text import some
-from ..taps import open_tap
-from ..taps.tap import Tap
-from . import open_caller
 from .caller import Caller
 
 ATTEMPTS = 5
@@ -35,11 +33,11 @@ class Proof(NamedTuple):
         return not self.problem and all(count == self.sent for count in self.received.values())
 
 
-def prove(broker: Broker, destination: str | None, sent: int, timeout_s: float) -> Proof:
+def prove(broker: BrokerSettings, destination: str | None, sent: int, timeout_s: float) -> Proof:
     tap = open_tap(broker)
     tap.start(roll_call="none")
     try:
-        with closing(open_caller(broker)) as caller:
+        with closing(Caller(broker)) as caller:
             return _prove(caller, tap, destination, sent, timeout_s)
     finally:
         tap.stop(lambda _: None)

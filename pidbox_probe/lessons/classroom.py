@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..analysis.findings import find
-from ..recording import Writer
+from ..detectors import find
+from ..files.recording import RecordingOptions
 from ..views.summary import summary
 from .fleet import Fleet
 from .scenes import SCENES, WORKERS
@@ -15,12 +15,12 @@ from .venue import open_venue
 
 
 def teach(
-    lesson: str, url: str | None, output: Path | None, force: bool, pause: Callable[[], None]
+    lesson: str, url: str | None, recording: RecordingOptions | None, pause: Callable[[], None]
 ) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="probe-demo-")))
         fleet = Fleet(stack.enter_context(open_venue(url, folder, WORKERS)), folder)
-        writer = stack.enter_context(closing(Writer(output, force))) if output else None
+        writer = stack.enter_context(closing(recording.open())) if recording else None
         stack.enter_context(fleet.running())
         stage = Stage(fleet, writer, pause)
         SCENES[lesson](stage)

@@ -17,7 +17,7 @@ from kombu.exceptions import KombuError
 
 from ..errors import Lost, ProbeError
 from ..events import Delivery, Event, Mailbox, QueueDepth, Reply, Undecoded
-from ..protocol import messages, names
+from ..protocol import names, pidbox
 from ..protocol.masking import mask_text
 from ..protocol.text import clip
 from . import worker
@@ -63,7 +63,7 @@ class Fleet:
         def on_message(message: Any) -> None:
             self.tapped.append(message)
             self.seen.append(
-                messages.command(time.time(), SOURCE, namespace, worker.from_kombu(message))
+                pidbox.command(time.time(), SOURCE, namespace, worker.from_kombu(message))
             )
 
         queue = kombu.Queue(

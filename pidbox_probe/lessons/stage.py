@@ -4,13 +4,13 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..analysis.snapshot import Snapshot
-from ..analysis.tally import Tally
+from ..accounting.snapshot import Snapshot
+from ..accounting.tally import Tally
 from ..events import Command, Coverage, Delivery, Event, Reply, Started, Stopped
-from ..recording import Writer
+from ..files.recording import Writer
 from ..views.lines import TextLines
-from ..views.outlet import Outlet
-from ..views.page import Page
+from ..views.output import Output
+from ..views.terminal import Page
 from .fleet import Fleet
 from .worker import SOURCE
 
@@ -18,7 +18,7 @@ from .worker import SOURCE
 class Stage:
     def __init__(self, fleet: Fleet, writer: Writer | None, pause: Callable[[], None]) -> None:
         self.fleet, self._writer, self._pause = fleet, writer, pause
-        self.out, self.tally = Outlet(sys.stdout), Tally()
+        self.out, self.tally = Output(sys.stdout), Tally()
         self._lines, self._taken = TextLines(self.tally.calls), 0
         venue, t = fleet.venue, time.time()
         broker = venue.broker

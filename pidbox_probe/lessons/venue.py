@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..brokers.settings import Broker, from_url
+from ..brokers.settings import BrokerSettings, from_url
 from ..errors import ProbeError
 from ..protocol import names
 from . import embedded
@@ -21,7 +21,7 @@ class Venue(NamedTuple):
 
     namespace: str
     settings: dict[str, Any]
-    broker: Broker | None
+    broker: BrokerSettings | None
 
     def queue(self, which: str) -> str:
         return f"{self.namespace}.{which}"
@@ -56,11 +56,11 @@ def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Itera
         _remove(broker, queues, exchanges)
 
 
-def _remove(broker: Broker, queues: list[str], exchanges: list[str]) -> None:
+def _remove(broker: BrokerSettings, queues: list[str], exchanges: list[str]) -> None:
     if broker.transport == "redis":
         _remove_keys(broker)
         return
-    from ..brokers import amqp
+    from ..brokers.rabbitmq import connection as amqp
 
     with closing(amqp.connect(broker, CONNECT_S)) as link:
         for method, targets in (("queue_delete", queues), ("exchange_delete", exchanges)):
@@ -75,10 +75,10 @@ def _remove(broker: Broker, queues: list[str], exchanges: list[str]) -> None:
                         ) from None
 
 
-def _remove_keys(broker: Broker) -> None:
+def _remove_keys(broker: BrokerSettings) -> None:
     from redis.exceptions import ResponseError
 
-    from ..brokers import redis
+    from ..brokers.redis import connection as redis
 
     with closing(redis.connect(broker, CONNECT_S)) as server, redis.failing_as_lost():
         try:

@@ -15,10 +15,11 @@ from typing import Any
 import msgspec
 from celery import Celery, signals
 from celery.worker.consumer.mingle import Mingle
-from kombu import pidbox, serialization
+from kombu import serialization
+from kombu.pidbox import Node
 
 from ..events import Command, Delivery, Event, Mailbox
-from ..protocol import messages
+from ..protocol import pidbox
 from ..protocol.messages import Message
 
 SOURCE = "lesson"
@@ -34,10 +35,10 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
         with journal.open("ab", buffering=0) as file:
             file.write(msgspec.json.encode(event) + b"\n")
 
-    receive, reply = pidbox.Node.handle_message, pidbox.Node.reply
+    receive, reply = Node.handle_message, Node.reply
 
     def on_receive(node: Any, body: Any, message: Any) -> Any:
-        seen = messages.command(time.time(), "delivery", namespace, from_kombu(message), via=name)
+        seen = pidbox.command(time.time(), "delivery", namespace, from_kombu(message), via=name)
         if isinstance(seen, Command):
             note(Delivery(seen.t, SOURCE, name, seen))
         return receive(node, body, message)
@@ -45,14 +46,14 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
     def on_reply(node: Any, data: Any, **route: Any) -> None:
         content_type, _, text = serialization.dumps(data, "json")
         message = Message(text.encode(), content_type, {"ticket": route["ticket"]})
-        note(messages.reply(time.time(), SOURCE, namespace, message))
+        note(pidbox.reply(time.time(), SOURCE, namespace, message))
         reply(node, data, **route)
 
     def on_ready(sender: Any, **_: Any) -> None:
         # On Redis a worker subscribes only in its event loop, which also runs this timer.
         sender.timer.call_after(0.2, lambda: note(Mailbox(time.time(), SOURCE, name, exists=True)))
 
-    pidbox.Node.handle_message, pidbox.Node.reply = on_receive, on_reply
+    Node.handle_message, Node.reply = on_receive, on_reply
     signals.worker_ready.connect(on_ready, weak=False)
 
 

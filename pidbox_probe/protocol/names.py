@@ -3,12 +3,14 @@
 import re
 from functools import lru_cache
 
+from ..events import REDIS_SEPARATOR
+
 OWN_PREFIX = "pidbox-probe."
-REDIS_SEPARATOR = "\x06\x16"
 REDIS_BINDINGS = "_kombu.binding."
 SUFFIX = ".pidbox"
 
 _REDIS_CHANNEL = re.compile(r"(?:.*/(?:\d+|\{db\})\.)?(.+)", re.DOTALL)
+_DOUBLED_START = re.compile(r"(.{1,32})\1(.+)", re.DOTALL)
 
 
 def exchange(namespace: str) -> str:
@@ -53,12 +55,22 @@ def redis_channel_exchange(channel: str) -> str:
     return match[1] if match else channel
 
 
-def redis_binding(routing_key: str, queue: str) -> str:
-    return REDIS_SEPARATOR.join((routing_key, "", queue))
+def redis_binding(routing_key: str, queue: str, separator: str = REDIS_SEPARATOR) -> str:
+    """A member of a binding set: the routing key, a pattern that is empty, and the queue."""
+    return separator.join((routing_key, "", queue))
 
 
 def redis_binding_queue(member: str) -> str:
     return member.rpartition(REDIS_SEPARATOR)[2]
+
+
+def split_mailbox_binding(member: str) -> tuple[str, str] | None:
+    """The separator (kombu's option `sep`) and the queue of a binding to a fanout exchange.
+
+    Such a binding has no routing key and no pattern, so it starts with the separator twice.
+    """
+    match = _DOUBLED_START.fullmatch(member)
+    return (match[1], match[2]) if match else None
 
 
 def node_name(template: str, hostname: str) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from ..analysis.ledger import Entry
 from ..protocol.addressing import describe
 from ..protocol.text import duration, size, timestamp
-from .page import Page
-from .sheets import UNKNOWN, Sheet
+from ..reports.call_log import Entry
+from .terminal import Page
+from .text_tables import UNKNOWN, Sheet
 
 
 def as_json(entry: Entry) -> str:

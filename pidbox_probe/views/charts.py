@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from math import ceil, floor, log10
 from typing import Any
 
-from ..analysis.ledger import Entry, Sample
-from ..analysis.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot
 from ..bounded import OTHER
 from ..protocol.addressing import describe
 from ..protocol.text import clip, counted
+from ..reports.call_log import Entry, Sample
 
 MAX_BARS = 240
 MAX_METHODS = 8

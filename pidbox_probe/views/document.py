@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from ..analysis.findings import Finding
-from ..analysis.snapshot import Snapshot, WorkerRow
+from ..accounting.snapshot import Snapshot, WorkerRow
+from ..detectors import Finding
 from . import words
 
 _CONNECTION_KEYS = ("client", "server", "protocol", "total_bytes", "control_bytes", "workers")

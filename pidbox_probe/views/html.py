@@ -6,12 +6,12 @@ from importlib.resources import files
 import jinja2
 
 from .. import __version__
-from ..analysis.findings import Finding
-from ..analysis.ledger import Sample
-from ..analysis.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot
+from ..detectors import Finding
 from ..protocol.text import clip
-from . import charts, sheets, words
-from .sheets import Sheet
+from ..reports.call_log import Sample
+from . import charts, text_tables, words
+from .text_tables import Sheet
 
 MAX_ROWS = 500
 
@@ -36,7 +36,7 @@ def render(s: Snapshot, findings: list[Finding], sample: Sample, more: Sequence[
         findings=findings,
         basis=s.deliveries_basis,
         data=data,
-        sheets=[sheet for sheet in (*more, *sheets.everything(s)) if sheet.rows],
+        sheets=[sheet for sheet in (*more, *text_tables.everything(s)) if sheet.rows],
         max_rows=MAX_ROWS,
         version=__version__,
         style=(assets / "report.css").read_text("utf-8"),

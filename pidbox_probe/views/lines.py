@@ -6,11 +6,11 @@ from abc import abstractmethod
 from functools import lru_cache
 from typing import Any
 
-from ..calls import Call, Calls, Listener, Reach
+from ..calls.joiner import Call, Calls, Listener, Reach
+from ..calls.selection import EVERYTHING, Selection
 from ..events import Addressing, Command, Delivery, Event, Gap, Reply, Undecoded
 from ..protocol.addressing import addressed, describe
 from ..protocol.text import clip, counted, duration, plain, size, some
-from ..selection import EVERYTHING, Selection
 
 WIDTH = 100
 # These sources give each delivery a line of its own, after the command's.

@@ -14,9 +14,9 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from ..analysis.findings import SEVERITIES, find
-from ..analysis.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot
 from ..bounded import OTHER, has_room
+from ..detectors import SEVERITIES, find
 from ..errors import ProbeError
 from ..events import Coverage, Deliveries, Replies
 from ..protocol.text import clip

@@ -4,8 +4,8 @@ import json
 from typing import TYPE_CHECKING
 
 from ..protocol.text import counted
-from .page import Page
-from .sheets import Sheet, number
+from .terminal import Page
+from .text_tables import Sheet, number
 
 if TYPE_CHECKING:
     from ..inquiry.prove import Proof

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..analysis.findings import Finding
-from ..analysis.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot
+from ..detectors import Finding
 from ..protocol.text import counted
-from . import sheets, words
-from .page import MAX_ROWS, Page
-from .sheets import Sheet
+from . import text_tables, words
+from .terminal import MAX_ROWS, Page
+from .text_tables import Sheet
 
 _CONNECTION_ROWS = 8
 
@@ -22,7 +22,7 @@ def summary(
     page.say(words.coverage(s), "dim")
     for caveat in words.caveats(s):
         page.line(caveat, "yellow")
-    for sheet in sheets.everything(s):
+    for sheet in text_tables.everything(s):
         page.sheet(sheet, _CONNECTION_ROWS if sheet.title == "Connections" else MAX_ROWS)
     page.say(words.reserved_hint(s), "yellow")
     page.findings(findings)
@@ -32,13 +32,13 @@ def summary(
 
 
 def visit(s: Snapshot, findings: list[Finding], is_terminal: bool) -> str:
-    page, fleet = Page(is_terminal), sheets.fleet(s)
+    page, fleet = Page(is_terminal), text_tables.fleet(s)
     answered = sum(row.ping_s is not None for row in s.workers.values())
     page.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.", "bold")
     for caveat in words.caveats(s)[bool(s.advice) :]:
         page.line(caveat, "yellow")
     page.sheet(fleet, len(fleet.rows))
-    for sheet in sheets.queues(s):
+    for sheet in text_tables.queues(s):
         page.sheet(sheet)
     page.say(words.reserved_hint(s), "yellow")
     page.findings(findings)

@@ -9,12 +9,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ..analysis.findings import Finding, find
-from ..analysis.findings.cost import steady_callers
-from ..analysis.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot
+from ..detectors import Finding, find
+from ..detectors.cost import steady_callers
 from ..protocol.text import clip, counted, plain
-from .page import SEVERITY_STYLES, has_colour, table
-from .sheets import UNKNOWN, Sheet, number, seconds
+from .terminal import SEVERITY_STYLES, has_colour, table
+from .text_tables import UNKNOWN, Sheet, number, seconds
 
 # A full block would touch the line above.
 _BARS = " ▁▂▃▄▅▆▇"

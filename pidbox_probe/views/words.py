@@ -1,6 +1,6 @@
 """The answer in sentences, and how it is known."""
 
-from ..analysis.snapshot import Snapshot, Traffic
+from ..accounting.snapshot import Snapshot, Traffic
 from ..events import Coverage, Event, Gap, Note
 from ..protocol.text import counted, duration, percent, size, timestamp
 

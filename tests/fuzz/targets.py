@@ -12,15 +12,15 @@ from itertools import chain
 import msgpack
 import msgspec
 
-from pidbox_probe.analysis.findings import find
-from pidbox_probe.analysis.ledger import Sample
-from pidbox_probe.analysis.tally import Tally
+from pidbox_probe.accounting.tally import Tally
+from pidbox_probe.detectors import find
 from pidbox_probe.errors import ProbeError
-from pidbox_probe.inputs import Inputs
-from pidbox_probe.packets.decoder import decode
-from pidbox_probe.packets.tcp import Reassembler
-from pidbox_probe.protocol import bodies, messages
-from pidbox_probe.views import charts, document, lines, sheets
+from pidbox_probe.files.capture.decoder import decode
+from pidbox_probe.files.capture.tcp import Reassembler
+from pidbox_probe.files.inputs import Inputs
+from pidbox_probe.protocol import bodies, celeryev, messages, pidbox
+from pidbox_probe.reports.call_log import Sample
+from pidbox_probe.views import charts, document, lines, text_tables
 
 from ..support import made, wire
 from ..support.probe import ROOT, SAMPLES
@@ -40,7 +40,7 @@ def digest(events):
         msgspec.json.decode(msgspec.json.encode(event), type=type(event))
     snapshot = tally.finish()
     json.loads(document.document(snapshot, find(snapshot)))
-    sheets.everything(snapshot)
+    text_tables.everything(snapshot)
     for chart in (charts.fanout, charts.matrix, charts.latency, charts.tasks):
         chart(snapshot)
     charts.load(snapshot, sample), charts.calls(snapshot, sample)
@@ -102,9 +102,9 @@ def body(data):
     asked = ("stats", "active", "reserved", "scheduled", "registered", "active_queues", "hello")
     events = [
         made.command(1, asked[choice // 8 % len(asked)], ticket="t"),
-        messages.reply(made.T0 + 2, "trace", "celery", message),
-        messages.command(made.T0 + 3, "trace", "celery", message, routed=made.FLEET),
-        messages.heartbeat(made.T0 + 4, "heartbeat", message),
+        pidbox.reply(made.T0 + 2, "trace", "celery", message),
+        pidbox.command(made.T0 + 3, "trace", "celery", message, routed=made.FLEET),
+        celeryev.heartbeat(made.T0 + 4, "heartbeat", message),
     ]
     digest(made.watch(filter(None, events)))
 

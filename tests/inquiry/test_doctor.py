@@ -9,9 +9,9 @@ import sys
 import celery
 import pytest
 
+from pidbox_probe.brokers.rabbitmq import management
 from pidbox_probe.brokers.settings import from_url
 from pidbox_probe.errors import ProbeError
-from pidbox_probe.inquiry import management
 
 from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
 from ..support.marks import celery_versions

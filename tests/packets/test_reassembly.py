@@ -6,8 +6,8 @@ from itertools import chain, pairwise
 
 import pytest
 
-from pidbox_probe.packets import frames, resp, tcp
-from pidbox_probe.packets.decoder import decode
+from pidbox_probe.files.capture import frames, resp, tcp
+from pidbox_probe.files.capture.decoder import decode
 
 from ..support import wire
 from ..support.probe import SAMPLES

@@ -2,13 +2,13 @@
 
 import json
 
-from pidbox_probe.analysis.findings import find
-from pidbox_probe.analysis.tally import Tally
+from pidbox_probe.accounting.tally import Tally
+from pidbox_probe.calls.selection import EVERYTHING
+from pidbox_probe.detectors import find
 from pidbox_probe.events import Coverage, Started, Stopped
-from pidbox_probe.protocol import messages
+from pidbox_probe.files.recording import Writer
+from pidbox_probe.protocol import pidbox
 from pidbox_probe.protocol.messages import Message
-from pidbox_probe.recording import Writer
-from pidbox_probe.selection import EVERYTHING
 
 T0 = 1_800_000_000.0
 FLEET = ("w@a", "w@b", "w@c")
@@ -21,12 +21,12 @@ def command(t, method="ping", to=(), ticket=None, source="trace", routed=FLEET, 
     headers = {"clock": 1, "expires": T0 + t + timeout if ticket else 0}
     message = Message(json.dumps(fields).encode(), "application/json", headers)
     routed = routed if source == "trace" else None
-    return messages.command(T0 + t, source, "celery", message, routed=routed)
+    return pidbox.command(T0 + t, source, "celery", message, routed=routed)
 
 
 def reply(t, worker, ticket, result=None, source="trace"):
     body = json.dumps({worker: {"ok": "pong"} if result is None else result}).encode()
-    return messages.reply(
+    return pidbox.reply(
         T0 + t, source, "celery", Message(body, "application/json", {"ticket": ticket})
     )
 

@@ -7,7 +7,7 @@ import uuid
 import pytest
 from rich.console import Console
 
-from pidbox_probe.analysis.findings import find
+from pidbox_probe.detectors import find
 from pidbox_probe.protocol.text import shell
 from pidbox_probe.views.top import screen
 

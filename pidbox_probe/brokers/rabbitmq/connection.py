@@ -1,0 +1,201 @@
+"""One connection to RabbitMQ, driven from one thread with no blocking adapter."""
+
+import contextlib
+import ssl
+import time
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+import pika
+from pika import exceptions
+from pika.adapters.utils import connection_workflow
+from pika.credentials import ExternalCredentials
+
+from ... import __version__
+from ...errors import Lost, ProbeError
+from ...protocol.text import clip
+from ..settings import BrokerSettings, Endpoint, tls_failure, unreachable, verifies
+
+HEARTBEAT_S = 10
+# The broker sends something at least twice in this time.
+SILENCE_S = 12.0
+ACCESS_REFUSED, NOT_FOUND, LOCKED = 403, 404, 405
+
+Channel = Any
+
+
+class Refused(Exception):
+    """The broker closed the channel. The connection is still good."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(clip(text, 200))
+        self.code = code
+
+
+def _tls_options(endpoint: Endpoint, tls: dict[str, Any]) -> pika.SSLOptions:
+    try:
+        context = ssl.create_default_context(cafile=tls.get("ca_certs"))
+        context.check_hostname = verifies(tls) and tls.get("check_hostname", True)
+        if not verifies(tls):
+            context.verify_mode = ssl.CERT_NONE
+        if tls.get("certfile"):
+            context.load_cert_chain(tls["certfile"], tls.get("keyfile"), tls.get("password", ""))
+    except OSError as error:
+        raise tls_failure(endpoint, f"cannot load a certificate or key: {error}") from None
+    return pika.SSLOptions(context, tls.get("server_hostname") or endpoint.host)
+
+
+def _parameters(endpoint: Endpoint, timeout_s: float) -> pika.ConnectionParameters:
+    plain = pika.PlainCredentials(endpoint.user or "guest", endpoint.password or "guest")
+    return pika.ConnectionParameters(
+        host=endpoint.host,
+        port=endpoint.port,
+        virtual_host=endpoint.path,
+        credentials=ExternalCredentials() if endpoint.login_method == "EXTERNAL" else plain,
+        ssl_options=None if endpoint.tls is None else _tls_options(endpoint, endpoint.tls),
+        heartbeat=HEARTBEAT_S,
+        socket_timeout=timeout_s,
+        stack_timeout=timeout_s,
+        client_properties={"connection_name": f"pidbox-probe {__version__}"},
+    )
+
+
+def _explain(endpoint: Endpoint, error: Any) -> ProbeError:
+    # pika nests the cause inside the errors of its connection workflow.
+    while inner := (
+        getattr(error, "exception", None)
+        or (getattr(error, "exceptions", None) or [None])[-1]
+        or next((arg for arg in error.args if isinstance(arg, BaseException)), None)
+    ):
+        error = inner
+    text = str(error)
+    if "ACCESS_REFUSED" in text or isinstance(error, exceptions.AuthenticationError):
+        return ProbeError(
+            f"{endpoint.address} refused the login. Check the user name and password in the URL."
+        )
+    if "NOT_ALLOWED" in text or isinstance(error, exceptions.ProbableAccessDeniedError):
+        return ProbeError(
+            f"{endpoint.address} has no vhost '{clip(endpoint.path, 60)}' that this user may use. "
+            "Check the end of the URL against `rabbitmqctl list_vhosts`."
+        )
+    if endpoint.tls is not None and (isinstance(error, ssl.SSLError) or "SSL" in text):
+        return tls_failure(endpoint, text)
+    if isinstance(error, (TimeoutError, connection_workflow.AMQPConnectorStackTimeout)):
+        return unreachable(endpoint, "timed out")
+    if isinstance(error, OSError):
+        return unreachable(endpoint, error.strerror or text)
+    return ProbeError(
+        f"{endpoint.address} did not answer as an AMQP broker. Check the port and the scheme: "
+        "TLS needs amqps:// and often a client certificate."
+    )
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
+        self.endpoint, self.heard = endpoint, time.time()
+        self._error: BaseException | None = None
+        self._closed: dict[int, BaseException] = {}
+        self._scratch: Channel = None
+        self._bytes, self._quiet_s = 0, 0.0
+        self._connection: Any = pika.SelectConnection(
+            _parameters(endpoint, timeout_s),
+            on_open_error_callback=self._on_failure,
+            on_close_callback=self._on_failure,
+        )
+        self._loop = self._connection.ioloop
+        self._loop.activate_poller()
+        while not self._connection.is_open and self._error is None:
+            self._turn(0.1)
+        if self._error:
+            self._loop.close()
+            raise _explain(endpoint, self._error)
+
+    def _on_failure(self, _: object, error: BaseException) -> None:
+        self._error = error
+
+    def _turn(self, timeout_s: float) -> None:
+        timer = self._loop.call_later(timeout_s, lambda: None)
+        self._loop.poll()
+        self._loop.process_timeouts()
+        self._loop.remove_timeout(timer)
+
+    def pump(self, timeout_s: float) -> None:
+        """Runs callbacks for what has arrived, waiting at most this long for something."""
+        began = time.monotonic()
+        if self._error is None:
+            self._turn(timeout_s)
+        if self._error:
+            raise Lost(clip(getattr(self._error, "reply_text", "the connection was cut"), 160))
+        if self._connection.bytes_received != self._bytes:
+            self._bytes, self._quiet_s, self.heard = self._connection.bytes_received, 0, time.time()
+        else:
+            # Time in which this process was stopped is not the broker's silence.
+            self._quiet_s += min(time.monotonic() - began, timeout_s)
+            if self._quiet_s > SILENCE_S:
+                raise Lost("the broker went silent")
+
+    def channel(self) -> Channel:
+        self.pump(0)
+        channel = self._connection.channel()
+        self._closed.pop(channel.channel_number, None)
+        channel.add_on_close_callback(lambda it, why: self._closed.update({it.channel_number: why}))
+        while channel.is_opening:
+            self.pump(0.1)
+        return channel
+
+    def call(
+        self, channel: Channel, method: str, *args: Any, timeout_s: float = inf, **kwargs: Any
+    ) -> Any:
+        """Sends a method, and returns the broker's answer to it."""
+        answers: list[Any] = []
+        deadline = time.monotonic() + timeout_s
+        if channel.is_open:
+            getattr(channel, method)(*args, callback=answers.append, **kwargs)
+        while not answers:
+            if time.monotonic() > deadline:
+                raise Lost("the broker takes no messages: it may have a memory or disk alarm")
+            self.pump(0 if channel.is_closed else 0.1)
+            if channel.is_closed and not answers:
+                why = self._closed.get(channel.channel_number)
+                raise Refused(getattr(why, "reply_code", 0), getattr(why, "reply_text", "closed"))
+        return answers[0].method
+
+    def attempt(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """`call` on a spare channel, since a refusal closes it."""
+        if self._scratch is None or not self._scratch.is_open:
+            self._scratch = self.channel()
+        return self.call(self._scratch, method, *args, **kwargs)
+
+    def wait(self, done: Callable[[], object], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not done() and (left := deadline - time.monotonic()) > 0:
+            self.pump(min(left, 0.1))
+
+    def close(self) -> None:
+        with contextlib.suppress(Lost, exceptions.AMQPError):
+            self._connection.close()
+            self.wait(lambda: False, 1)
+        if not self._connection.is_closed:
+            # A blocked or vanished broker never confirms, and pika has no public abort.
+            self._connection._terminate_stream(exceptions.StreamLostError("abandoned"))
+            self._turn(0)
+        self._loop.close()
+
+
+def connect(broker: BrokerSettings, timeout_s: float) -> Link:
+    """Tries a failover list in order, within the time."""
+    errors = []
+    for endpoint in broker.endpoints:
+        try:
+            return Link(endpoint, timeout_s / len(broker.endpoints))
+        except ProbeError as error:
+            errors.append(str(error))
+    raise ProbeError(" ".join(dict.fromkeys(errors)))
+
+
+def denied(refusal: Refused) -> ProbeError:
+    return ProbeError(
+        f"RabbitMQ refused: {refusal}. The user needs configure, write and read on "
+        "^pidbox-probe\\. and access to Celery's control exchanges; see docs/brokers.md."
+    )

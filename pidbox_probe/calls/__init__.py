@@ -1,0 +1,1 @@
+"""Events to calls: which messages belong together, and whom each command reached."""

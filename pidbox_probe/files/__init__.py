@@ -1,0 +1,1 @@
+"""Inputs and the recording: files to events, and events to a file."""

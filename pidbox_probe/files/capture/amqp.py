@@ -1,0 +1,181 @@
+"""What one AMQP connection meant: control messages, heartbeats, consumers and closes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pika import spec
+from pika.spec import Basic
+
+from ...events import Closed, Mailbox
+from ...protocol import names
+from . import methods
+from .channel import Channel, Subscription
+from .frames import Frames, OnContent, OnMethod
+from .methods import MAX_ROUTE_BYTES, Route, text
+from .sightings import Peers, Sightings
+
+MAX_CHANNELS = 2048
+_OK = (0, 200)
+
+
+class AmqpConnection:
+    def __init__(
+        self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]
+    ) -> None:
+        self._peers, self._sightings = peers, sightings
+        self._channels: dict[int, Channel] = {}
+        # By queue: the worker.
+        self._mailboxes: dict[str, str] = {}
+        self._worker: str | None = None
+        handlers: dict[int, OnMethod] = dict.fromkeys(methods.RARE, self._on_rare)
+        handlers[Basic.Publish.INDEX] = self._on_publish
+        handlers[Basic.Deliver.INDEX] = self._on_deliver
+        handlers[Basic.Ack.INDEX] = self._on_ack
+        self.sides = [Frames(side, handlers, on_damage) for side in (0, 1)]
+
+    def _channel(self, number: int, is_new: bool = False) -> Channel:
+        if is_new or number not in self._channels:
+            if len(self._channels) >= MAX_CHANNELS:
+                del self._channels[next(iter(self._channels))]
+            name = f"{self._peers.client}#{self._peers.serial}/{number}"
+            self._channels[number] = Channel(name, self._sightings.events, is_new)
+        return self._channels[number]
+
+    def _on_publish(self, side: int, _t: float, _number: int, payload: bytes) -> OnContent | None:
+        peers = self._peers
+        peers.client_side = side
+        peers.publishes += 1
+        route = methods.route(payload[:MAX_ROUTE_BYTES])
+        return self._follow(route, None) if route.is_wanted else None
+
+    def _on_deliver(self, side: int, t: float, number: int, payload: bytes) -> OnContent | None:
+        peers = self._peers
+        peers.client_side = 1 - side
+        peers.deliveries += 1
+        route, tag = methods.deliver(payload)
+        channel, name = self._channels.get(number) or self._channel(number), route.consumer_tag
+        if route.is_own:
+            return None
+        consumer = channel.consumers.get(name) or channel.consume(name, None, None)
+        if not route.control:
+            if not consumer.is_listed:
+                channel.announce(t, consumer, peers.client, self._worker)
+            channel.deliver(t, consumer, tag, route.redelivered)
+        return self._follow(route, consumer) if route.is_wanted else None
+
+    def _on_ack(self, side: int, t: float, number: int, payload: bytes) -> None:
+        # From the broker, an ack confirms a publish.
+        if side == self._peers.client_side:
+            tag, flags = methods.ack(payload)
+            self._peers.acks += 1
+            (self._channels.get(number) or self._channel(number)).settle(t, tag, flags & 1, "ack")
+
+    def _on_rare(self, side: int, t: float, number: int, payload: bytes) -> None:
+        kind = type(method := methods.rare(payload))
+        if kind in methods.FROM_BROKER:
+            self._peers.client_side = 1 - side
+        elif kind in methods.FROM_CLIENT:
+            self._peers.client_side = side
+        channel = self._channel(number, kind is spec.Channel.Open)
+        client = self._peers.client
+        if kind is spec.Queue.Bind:
+            control, queue = names.parse_exchange(text(method.exchange)), text(method.queue)
+            owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None
+            if (
+                control
+                and owner
+                and self._sightings.wants(control[0])
+                and len(self._mailboxes) < 100
+            ):
+                self._mailboxes[queue] = owner
+        elif kind is Basic.Qos:
+            for consumer in channel.qos(method.prefetch_count, method.global_qos):
+                channel.announce(t, consumer, client, self._worker)
+        elif kind is Basic.Consume:
+            channel.starting = [*channel.starting[-100:], (text(method.queue), method.no_ack)]
+            if method.nowait:
+                self._on_consuming(t, channel, text(method.consumer_tag), -1)
+        elif kind is Basic.ConsumeOk:
+            if channel.starting:
+                self._on_consuming(t, channel, text(method.consumer_tag), 0)
+        elif kind is Basic.Cancel:
+            # It stays known, since deliveries may still be on their way.
+            self._on_cancelled(t, channel.consumers.get(text(method.consumer_tag)))
+        elif kind is Basic.Reject:
+            channel.settle(t, method.delivery_tag, False, "reject")
+        elif kind is Basic.Nack:
+            if side == self._peers.client_side:
+                channel.settle(t, method.delivery_tag, method.multiple, "nack")
+        elif kind is Basic.Recover:
+            channel.settle(t, 0, True, "dropped")
+        elif kind is Basic.Return:
+            self._closed(t, "return", method, [])
+        elif kind is spec.Channel.Close:
+            self._closed(t, "channel", method, [number])
+        elif kind is spec.Connection.Close:
+            self._closed(t, "connection", method, list(self._channels))
+
+    def _on_consuming(self, t: float, channel: Channel, tag: str, which: int) -> None:
+        consumer = channel.consume(tag, *channel.starting.pop(which))
+        if owner := self._mailboxes.get(consumer.queue or ""):
+            self._worker = owner
+            self._peers.note_worker(owner)
+            self._sightings.events.append(Mailbox(t, "capture", owner, True))
+        if not tag.startswith(names.OWN_PREFIX):
+            channel.announce(t, consumer, self._peers.client, self._worker)
+
+    def _on_cancelled(self, t: float, consumer: Subscription | None) -> None:
+        if consumer and (owner := self._mailboxes.pop(consumer.queue or "", None)):
+            self._sightings.events.append(Mailbox(t, "capture", owner, False))
+
+    def _closed(self, t: float, what: Any, method: Any, numbers: list[int]) -> None:
+        channels = [self._channels.pop(number) for number in numbers]
+        consumers = [one for channel in channels for one in channel.consumers.values()]
+        if method and method.reply_code not in _OK:
+            listed = tuple(one.id for one in consumers if one.is_listed and not one.no_ack)
+            why = text(method.reply_text)
+            self._sightings.events.append(
+                Closed(t, "capture", self._peers.client, what, method.reply_code, why, listed)
+            )
+        for channel in channels:
+            channel.close(t)
+        for consumer in consumers:
+            self._on_cancelled(t, consumer)
+
+    def _follow(self, route: Route, consumer: Subscription | None) -> OnContent | None:
+        """What to do with the content of a publish, or of a delivery to `consumer`."""
+        sightings, peers, read = self._sightings, self._peers, methods.message
+        if not route.control:
+            return partial(sightings.worker_event, read, consumer is None)
+        if route.direct:
+            namespace, is_reply = self._namespace_of(route.control), False
+        else:
+            namespace, is_reply = names.parse_exchange(route.control) or ("", False)
+        if not namespace or not sightings.wants(namespace):
+            return None
+        if is_reply:
+            return partial(sightings.replied, namespace, read, peers, consumer is None)
+        if consumer is None:
+            return partial(sightings.published, namespace, read, peers, "", route.direct)
+        queue = route.control if route.direct else consumer.queue
+        worker = names.mailbox_owner(queue, namespace) if queue else None
+        if queue and not worker:
+            return None
+        if worker and consumer.queue is None:
+            # A direct message names the queue of a consumer from before the capture.
+            consumer.queue = queue
+        return partial(sightings.delivered, namespace, read, peers, consumer.id, worker)
+
+    def _namespace_of(self, mailbox: str) -> str:
+        known = (one for one in self._sightings.namespaces if names.mailbox_owner(mailbox, one))
+        return max(known, key=len, default=mailbox.removesuffix(names.SUFFIX).rpartition(".")[2])
+
+    def gap(self, side: int) -> None:
+        self.sides[side].reset()
+        for channel in self._channels.values():
+            channel.lose_track()
+            channel.starting.clear()
+
+    def end(self, t: float) -> None:
+        self._closed(t, "connection", None, list(self._channels))

@@ -1,0 +1,1 @@
+"""What follows from a snapshot or from the calls: a module for each kind of report."""

@@ -1,0 +1,127 @@
+"""Keeps calls one by one, for the views that need more than counts."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..bounded import OTHER, has_room
+from ..calls.joiner import Call, Listener, Reach, Settled
+from ..events import Command, Reply
+
+MAX_CHARTED_METHODS = 50
+
+
+class Lane(NamedTuple):
+    """One worker's part in a call. Times are from the command; None if not seen."""
+
+    worker: str
+    addressed: bool | None
+    received_s: float | None
+    replied_s: float | None
+    late: bool
+
+
+class Entry(NamedTuple):
+    call: Call
+    reach: Reach
+    replies: list[Reply]
+
+    @property
+    def ticket(self) -> str | None:
+        return self.call.command.ticket if self.call.command else self.replies[0].ticket
+
+    @property
+    def command(self) -> Command:
+        """For an entry that is no remnant."""
+        assert self.call.command
+        return self.call.command
+
+    @property
+    def deliveries(self) -> int | None:
+        return None if self.reach.basis == "unknown" else self.reach.deliveries
+
+    @property
+    def discarded(self) -> int | None:
+        return None if self.reach.wanted is None else self.reach.deliveries - self.reach.wanted
+
+    @property
+    def replies_seen(self) -> int | None:
+        return len(self.call.answers) or (None if self.call.replies == "none" else 0)
+
+    def lanes(self) -> list[Lane]:
+        """Those that replied come first, then the others that were addressed."""
+        call, reach = self.call, self.reach
+        answers = {answer.worker: answer for answer in reversed(call.answers)}
+        copies = {worker: t for (worker, _), t in (call.copies or {}).items()}
+        lanes = []
+        for worker in reach.workers | reach.unnamed | answers.keys():
+            answer, received = answers.get(worker), copies.get(worker)
+            lanes.append(
+                Lane(
+                    worker,
+                    True if answer else self.is_for(worker),
+                    None if received is None else round(max(received - call.t, 0), 6),
+                    round(max(answer.t - call.t, 0), 6) if answer else None,
+                    bool(answer and answer.late),
+                )
+            )
+        return sorted(lanes, key=lambda one: (one.replied_s is None, not one.addressed, one.worker))
+
+    def is_for(self, worker: str) -> bool | None:
+        reach = self.reach
+        if worker in reach.handled:
+            return True
+        return None if worker in reach.unnamed or reach.wanted is None else False
+
+
+class Ledger(Listener):
+    """Every call that `keeps` takes, with its replies."""
+
+    def __init__(self, keeps: Callable[[str | None], bool] = lambda ticket: True) -> None:
+        self._keeps = keeps
+        self._replies: dict[Call, list[Reply]] = {}
+        self.entries: list[Entry] = []
+
+    def on_reply(self, call: Call, reply: Reply) -> None:
+        if self._keeps(reply.ticket):
+            self._replies.setdefault(call, []).append(reply)
+
+    def on_settled(self, settled: Settled) -> None:
+        for call, reach in settled:
+            replies = self._replies.pop(call, [])
+            if replies or (call.command and self._keeps(call.command.ticket)):
+                self.entries.append(Entry(call, reach, replies))
+
+    def joined(self) -> Entry:
+        """The entries of one ticket as one: replies that come very late are settled apart."""
+        first, *later = self.entries
+        for entry in later:
+            first.call.answers += entry.call.answers
+            first.replies.extend(entry.replies)
+        return first
+
+
+class Sample(Listener):
+    """The first and the last calls, and every command counted by second and method."""
+
+    def __init__(self, each_end: int = 1000) -> None:
+        self._first: list[Entry] = []
+        self._last: deque[Entry] = deque(maxlen=each_end)
+        self._each_end = each_end
+        self.by_method: dict[str, Counter[int]] = {}
+
+    def on_settled(self, settled: Settled) -> None:
+        for call, reach in settled:
+            if call.command is None or call.remnant:
+                continue
+            method = call.command.method
+            method = method if has_room(self.by_method, method, MAX_CHARTED_METHODS) else OTHER
+            if method not in self.by_method:
+                self.by_method[method] = Counter()
+            self.by_method[method][int(call.t)] += 1
+            kept = self._first if len(self._first) < self._each_end else self._last
+            kept.append(Entry(call, reach, []))
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self._first, *self._last]

@@ -1,0 +1,53 @@
+"""Did the fix work? One snapshot beside an earlier one."""
+
+from msgspec import Struct
+
+from ..accounting.snapshot import Snapshot
+from ..detectors import Finding, find
+
+
+class Pair(Struct, frozen=True):
+    before: float | None
+    after: float | None
+
+
+class Comparison(Struct, frozen=True):
+    figures: dict[str, Pair]
+    findings_gone: list[Finding]
+    findings_new: list[Finding]
+    findings_kept: list[Finding]
+
+
+def _total(values: list[int | None]) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _figures(s: Snapshot) -> dict[str, float | None]:
+    totals, works, queues = s.totals, [row.work for row in s.workers.values()], s.queues.values()
+    discarded = totals.discarded
+    return {
+        **{f"{name}_per_s": rate.mean for name, rate in totals.per_second.items()},
+        "discarded_per_s": None
+        if discarded is None
+        else round(discarded / max(s.duration_s, 1), 3),
+        "amplification": totals.amplification,
+        "reply_p95_s": totals.latency_s.p95,
+        "workers": s.fleet_size,
+        "active": _total([work.active for work in works]),
+        "reserved": _total([work.reserved for work in works]),
+        "ready": _total([queue.ready for queue in queues]),
+        "unacked_peak": _total([queue.unacked_peak for queue in queues]),
+        "ack_p95_s": max((w.row.ack_p95_s for w in s.windows if w.row.ack_p95_s), default=None),
+    }
+
+
+def compare(before: Snapshot, after: Snapshot) -> Comparison:
+    old, new = ({(f.id, f.subject): f for f in find(s)} for s in (before, after))
+    earlier, later = _figures(before), _figures(after)
+    return Comparison(
+        {name: Pair(earlier[name], value) for name, value in later.items()},
+        [finding for key, finding in old.items() if key not in new],
+        [finding for key, finding in new.items() if key not in old],
+        [finding for key, finding in new.items() if key in old],
+    )

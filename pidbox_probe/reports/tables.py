@@ -1,0 +1,127 @@
+"""Calls, deliveries, replies and consumers as pandas tables."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import astuple
+
+from ..accounting.snapshot import Snapshot
+from ..accounting.tally import Tally
+from ..files.inputs import Inputs
+from ..protocol.addressing import describe
+from .call_log import Entry, Ledger
+
+_TEXT, _COUNT, _REAL, _FLAG = "string", "Int64", "Float64", "boolean"
+_CALL = {"call": _COUNT, "time": "time", "method": _TEXT, "ticket": _TEXT}
+_CALLS = _CALL | {
+    **dict.fromkeys(("namespace", "to", "sender", "arguments"), _TEXT),
+    **dict.fromkeys(("body_bytes", "deliveries", "discarded", "replies"), _COUNT),
+    **dict.fromkeys(("timeout_s", "first_reply_s", "last_reply_s"), _REAL),
+    **dict.fromkeys(("deliveries_coverage", "replies_coverage"), _TEXT),
+}
+_DELIVERIES = _CALL | {"worker": _TEXT, "addressed": _FLAG, "coverage": _TEXT}
+_REPLIES = _CALL | {
+    "worker": _TEXT,
+    "latency_s": _REAL,
+    "late": _FLAG,
+    "body_bytes": _COUNT,
+    "result": _TEXT,
+}
+_CONSUMERS = {
+    **dict.fromkeys(("queue", "client", "worker"), _TEXT),
+    "prefetch_count": _COUNT,
+    "no_ack": _FLAG,
+    **dict.fromkeys(("deliveries", "redeliveries", "acks", "nacks", "rejects"), _COUNT),
+    **dict.fromkeys(("unacked", "unacked_peak"), _COUNT),
+    **dict.fromkeys(("ack_p50_s", "ack_p95_s", "ack_p99_s", "acks_per_s"), _REAL),
+    "closed": _TEXT,
+}
+
+Row = tuple[Any, ...]
+
+
+def _frame(rows: Iterable[Row], types: dict[str, str]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(rows), columns=list(types), dtype=object)
+    if "time" in types:
+        microseconds = (frame["time"].astype("float64") * 1e6).round().astype("int64")
+        frame["time"] = pd.to_datetime(microseconds, unit="us", utc=True)
+    return frame.astype({name: kind for name, kind in types.items() if name != "time"})
+
+
+class Tables:
+    """Each table is built when first used. An unknown figure is `pd.NA`.
+
+    `call` numbers the commands, and joins `calls`, `deliveries` and `replies`.
+    """
+
+    def __init__(self, entries: list[Entry], snapshot: Snapshot) -> None:
+        self._entries, self._snapshot = entries, snapshot
+
+    def _commands(self) -> Iterator[tuple[Row, Entry]]:
+        for number, entry in enumerate(e for e in self._entries if not e.call.remnant):
+            if command := entry.call.command:
+                yield (number, command.t, command.method, command.ticket), entry
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        """A row a command."""
+        return _frame((key + _call(entry) for key, entry in self._commands()), _CALLS)
+
+    @cached_property
+    def deliveries(self) -> pd.DataFrame:
+        """A row for each copy that reached a worker."""
+        rows = (
+            (*key, worker, entry.is_for(worker), entry.reach.basis)
+            for key, entry in self._commands()
+            for worker in sorted(entry.reach.workers | entry.reach.unnamed)
+        )
+        return _frame(rows, _DELIVERIES)
+
+    @cached_property
+    def replies(self) -> pd.DataFrame:
+        """A row a reply, with its masked result as JSON."""
+        return _frame(self._replies(), _REPLIES)
+
+    def _replies(self) -> Iterator[Row]:
+        numbers = {ticket: number for (number, _, _, ticket), _ in self._commands()}
+        for call, _, replies in self._entries:
+            command = call.command
+            for reply, answer in zip(replies, call.answers, strict=True):
+                latency_s = command and round(max(reply.t - command.t, 0), 6)
+                yield (
+                    *(numbers.get(reply.ticket or ""), reply.t, command and command.method),
+                    *(reply.ticket, reply.worker, latency_s, answer.late, reply.body_bytes),
+                    json.dumps(reply.result),
+                )
+
+    @cached_property
+    def consumers(self) -> pd.DataFrame:
+        """A row for each AMQP consumer in a capture."""
+        return _frame((astuple(window.row) for window in self._snapshot.windows), _CONSUMERS)
+
+
+def _call(entry: Entry) -> Row:
+    call, reach, command = entry.call, entry.reach, entry.command
+    times = [round(max(answer.t - call.t, 0), 6) for answer in call.answers]
+    return (
+        *(command.namespace, describe(command.to), command.sender),
+        json.dumps(command.arguments) if command.arguments else None,
+        command.body_bytes,
+        *(entry.deliveries, entry.discarded, entry.replies_seen),
+        *(command.timeout_s, min(times, default=None), max(times, default=None)),
+        *(reach.basis, call.replies),
+    )
+
+
+def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Tables:
+    """Reads recordings or captures. Raises `ProbeError` for a file that is neither."""
+    tally, ledger = Tally(), Ledger()
+    tally.calls.listeners.append(ledger)
+    for batch in Inputs([os.fspath(one) for one in (path, *more)]).batches():
+        tally.feed(batch)
+    snapshot = tally.finish()
+    return Tables(ledger.entries, snapshot)

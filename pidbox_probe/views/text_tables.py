@@ -1,0 +1,210 @@
+"""A snapshot's tables as cells of text, for the terminal and the page alike."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ..accounting.holdings import Work
+from ..accounting.snapshot import LoadRow, Rate, Snapshot, WorkerRow
+from ..protocol.text import counted, duration, size, some
+from ..reports.comparison import Comparison
+from ..reports.forecast import Forecast
+
+UNKNOWN = "?"
+
+
+class Sheet(NamedTuple):
+    """The first `words` columns hold text, and the others figures."""
+
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    notes: tuple[str, ...] = ()
+    words: int = 1
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.3g}"
+
+
+def seconds(value: float | None) -> str:
+    return UNKNOWN if value is None else duration(value)
+
+
+def _bytes(value: float | None) -> str:
+    return UNKNOWN if value is None else size(value)
+
+
+def _rate(rate: Rate) -> str:
+    return UNKNOWN if rate.mean is None else f"{rate.mean:,.1f} ({rate.peak:,})"
+
+
+def _tail(row: LoadRow | WorkerRow) -> tuple[str, ...]:
+    amplification = "-" if row.amplification is None else f"{row.amplification:.1f}"
+    p95 = "-" if row.latency_s.p95 is None else duration(row.latency_s.p95)
+    return number(row.discarded), number(row.replies), size(row.bytes), amplification, p95
+
+
+_TAIL = ("Discarded", "Replies", "Bytes", "Ampl.", "P95")
+
+
+def load(s: Snapshot) -> Sheet:
+    totals, rows = s.totals, list[tuple[str, ...]]()
+    for name, rate in totals.per_second.items() if totals.bytes else ():
+        show = _bytes if name == "bytes" else number
+        rows.append((name, show(getattr(totals, name)), show(rate.mean), show(rate.peak)))
+    note = (
+        f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
+    )
+    notes = (note,) if totals.amplification else ()
+    return Sheet("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
+
+
+def _by(kind: str, loads: Mapping[str, LoadRow]) -> Sheet:
+    rows = [
+        (name, number(r.commands), _rate(r.per_second["commands"]), number(r.deliveries), *_tail(r))
+        for name, r in sorted(loads.items(), key=lambda item: (-item[1].commands, item[0]))
+    ]
+    return Sheet(f"By {kind.lower()}", (kind, "Commands", "/s (peak)", "Deliveries", *_TAIL), rows)
+
+
+def methods(s: Snapshot) -> Sheet:
+    return _by("Method", s.methods)
+
+
+def senders(s: Snapshot) -> Sheet:
+    return _by("Sender", s.senders)
+
+
+def workers(s: Snapshot) -> Sheet:
+    rows = [
+        (name, number(r.received), _rate(r.per_second["deliveries"]), number(r.handled), *_tail(r))
+        for name, r in s.workers.items()
+    ]
+    outside = f"Sending heartbeats, with no mailbox in this namespace: {some(s.outsiders)}."
+    notes = (outside,) if s.outsiders else ()
+    return Sheet("By worker", ("Worker", "Received", "/s (peak)", "Handled", *_TAIL), rows, notes)
+
+
+def fleet(s: Snapshot) -> Sheet:
+    rows: list[tuple[str, ...]] = []
+    for name, row in s.workers.items():
+        work = row.work
+        queues = UNKNOWN if work.queues is None else some(work.queues)
+        reply = "none" if row.ping_s is None else duration(row.ping_s)
+        figures = map(number, (work.concurrency, work.active, work.reserved, work.prefetch_count))
+        rows.append((name, work.version or UNKNOWN, work.pool or UNKNOWN, queues, reply, *figures))
+    columns = ("Worker", "Celery", "Pool", "Queues", "Reply", "Slots", "Active", "Reserved")
+    return Sheet("Fleet", (*columns, "Prefetch"), rows, words=4)
+
+
+def _sources(of: Iterable[Mapping[str, str]]) -> tuple[str, ...]:
+    figures: dict[str, set[str]] = {}
+    for sources in of:
+        for figure, source in sources.items():
+            if figure not in ("version", "pool"):
+                figures.setdefault(source, set()).add(figure)
+    parts = (f"{', '.join(sorted(names))} ({source})" for source, names in sorted(figures.items()))
+    return (f"Sources: {'; '.join(parts)}.",) if figures else ()
+
+
+def _task_names(name: str, work: Work) -> str:
+    parts = [
+        f"{verb} {some((f'{task} x{count}' for task, count in tasks.items()), 5)}"
+        for verb, tasks in (("runs", work.active_tasks), ("holds", work.reserved_tasks))
+        if tasks
+    ]
+    if work.scheduled:
+        parts.append(f"keeps {counted(work.scheduled, 'task')} for an ETA")
+    return f"{name} {'; '.join(parts)}." if parts else ""
+
+
+def queues(s: Snapshot) -> list[Sheet]:
+    """Each queue, then its workers. Those that hold the most come first."""
+    works = {
+        name: row.work
+        for name, row in sorted(s.workers.items(), key=lambda item: -(item[1].work.reserved or 0))
+        if row.work.reserved is not None
+        or row.work.active_tasks
+        or (row.work.concurrency and row.work.active is not None)
+    }
+    depths: list[tuple[str, ...]] = [
+        (name, number(q.ready), number(q.unacked), number(q.consumers))
+        for name, q in s.queues.items()
+    ]
+    rows: list[tuple[str, ...]] = [
+        (
+            UNKNOWN if w.queues is None else some(w.queues, 2),
+            name,
+            *map(number, (w.concurrency, w.prefetch_count, w.multiplier)),
+            {None: UNKNOWN, True: "yes", False: "no"}[w.acks_late],
+            *map(number, (w.active, w.reserved)),
+            "-" if w.active == 0 else seconds(w.oldest_active_s),
+        )
+        for name, w in sorted(works.items(), key=lambda item: item[1].queues or ())
+    ]
+    tasks = tuple(filter(None, (_task_names(name, work) for name, work in works.items())))[:10]
+    columns = ("Queues", "Worker", "Slots", "Prefetch", "Mult.", "Late acks", "Active", "Reserved")
+    of_queues = _sources(queue.sources for queue in s.queues.values())
+    of_workers = _sources(work.sources for work in works.values())
+    return [
+        Sheet("Queues", ("Queue", "Ready", "Unacked", "Consumers"), depths, of_queues),
+        Sheet("Tasks by worker", (*columns, "Oldest"), rows, tasks + of_workers, words=2),
+    ]
+
+
+def consumers(s: Snapshot) -> Sheet:
+    rows: list[tuple[str, ...]] = [
+        (
+            c.worker or c.client,
+            c.queue or UNKNOWN,
+            *map(number, (c.prefetch_count, c.unacked_peak, c.acks)),
+            *map(seconds, (c.ack_p50_s, c.ack_p95_s, c.ack_p99_s)),
+            number(c.redeliveries),
+        )
+        for c in sorted((window.row for window in s.windows), key=lambda c: -c.deliveries)
+        if c.deliveries and not c.no_ack and (c.queue or c.acks)
+    ]
+    columns = ("Consumer", "Queue", "Prefetch", "Peak", "Acks", "P50", "P95", "P99", "Redelivered")
+    note = "Peak is the most unacked at once. The percentiles are deliver-to-ack."
+    return Sheet("Consumers", columns, rows, (note,), words=2)
+
+
+def connections(s: Snapshot) -> Sheet:
+    held = [one for one in s.traffic.connections if one.control_bytes] if s.traffic else []
+    rows: list[tuple[str, ...]] = [
+        (one.client, some(one.workers, 2) or "-", size(one.total_bytes), size(one.control_bytes))
+        for one in held
+    ]
+    return Sheet("Connections", ("Connection", "Worker", "Bytes", "Control"), rows, words=2)
+
+
+def everything(s: Snapshot) -> list[Sheet]:
+    return [load(s), methods(s), workers(s), senders(s), *queues(s), consumers(s), connections(s)]
+
+
+def forecast(f: Forecast) -> Sheet:
+    shares = {"grow with the fleet": f.growing, "keep their rate": f.fixed}
+    rows: list[tuple[str, ...]] = [
+        (kind, some(one.callers) or "-", number(one.deliveries_per_s), size(one.bytes_per_s))
+        for kind, one in shares.items()
+    ]
+    rows.append(("all", "", number(f.deliveries_per_s), size(f.bytes_per_s)))
+    columns = (f"At {f.workers:,} workers, callers that", "Who", "Deliveries/s", "Bytes/s")
+    note = f"Scaled from {counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
+    return Sheet("Forecast", columns, rows, (note,), words=2)
+
+
+def comparison(c: Comparison) -> Sheet:
+    rows: list[tuple[str, ...]] = [
+        (name, number(pair.before), number(pair.after))
+        for name, pair in c.figures.items()
+        if pair.before is not None or pair.after is not None
+    ]
+    groups = {"gone": c.findings_gone, "new": c.findings_new, "still there": c.findings_kept}
+    notes = tuple(
+        f"Findings {word}: {'; '.join(f'{f.id} ({f.subject})' for f in found) or 'none'}."
+        for word, found in groups.items()
+    )
+    return Sheet("Against the baseline", ("Figure", "Before", "After"), rows, notes)
