@@ -1,8 +1,10 @@
 """Bytes to data within fixed bounds, which kombu's own `decompress` and `loads` do not have."""
 
+import base64
 import bz2
 import json
 import lzma
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -21,6 +23,14 @@ JSON = "application/json"
 MSGPACK = "application/x-msgpack"
 PICKLE = "application/x-python-serialize"
 CONTENT_TYPES = {"json": JSON, "msgpack": MSGPACK, "pickle": PICKLE}
+# Celery's `auth` serializer, which signs a body of one of the types above.
+SIGNED = "application/data"
+
+_SERIALIZER_NAMES = {kind: name for name, kind in CONTENT_TYPES.items()} | {SIGNED: "auth"}
+# A signed body is signer, signature, content type, encoding and body, joined by 00 01. Celery 5.3
+# leaves the signature raw, so it may hold those bytes too, and the fields cannot just be split.
+_SIGNED_TYPE = re.compile(rb"\x00\x01([a-z]{1,20}/[\w.+-]{1,100})\x00\x01[\w-]{1,20}\x00\x01")
+_MAX_SIGNATURE_BYTES = 8192
 
 
 class Unreadable(Exception):
@@ -28,9 +38,7 @@ class Unreadable(Exception):
 
 
 def serializer_name(content_type: str) -> str:
-    return next(
-        (name for name, kind in CONTENT_TYPES.items() if kind == content_type), content_type
-    )
+    return _SERIALIZER_NAMES.get(content_type, content_type)
 
 
 def _zstd(body: bytes, limit: int) -> Any:
@@ -83,15 +91,26 @@ def _msgpack(body: bytes) -> Any:
     )
 
 
+def _signed(body: bytes) -> Any:
+    """The signature is not checked: that takes the fleet's certificates."""
+    fields = base64.b64decode(body)
+    match = _SIGNED_TYPE.search(fields, 0, _MAX_SIGNATURE_BYTES)
+    if match is None or match[1].decode() == SIGNED:
+        raise Unreadable("raw data, not a body of the auth serializer")
+    return loads(fields[match.end() :], match[1].decode())
+
+
 _PARSERS: dict[str, Callable[[bytes], Any]] = {
     JSON: parse_json,
     MSGPACK: _msgpack,
     PICKLE: pickled.loads,
+    SIGNED: _signed,
 }
 
 
 def loads(body: bytes, content_type: str, compression: str | None = None) -> Any:
-    parse = _PARSERS.get(content_type)
+    # An app's own JSON serializer has a type of its own, such as application/x-orjson.
+    parse = _PARSERS.get(content_type) or (parse_json if content_type.endswith("json") else None)
     if parse is None:
         raise Unreadable(f"unknown content type {clip(content_type, 60)}")
     if compression and compression not in _DECOMPRESSORS:
