@@ -12,12 +12,11 @@ from itertools import chain
 import msgpack
 import msgspec
 
-from pidbox_probe.accounting.tally import Tally
-from pidbox_probe.detectors import find
 from pidbox_probe.errors import ProbeError
 from pidbox_probe.files.capture.decoder import decode
 from pidbox_probe.files.capture.tcp import Reassembler
 from pidbox_probe.files.inputs import Inputs
+from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.protocol import bodies, celeryev, messages, pidbox
 from pidbox_probe.reports.call_log import Sample
 from pidbox_probe.views import charts, document, lines, text_tables
@@ -33,17 +32,19 @@ CONTENT_TYPES = tuple(bodies.CONTENT_TYPES.values())
 
 def digest(events):
     """Whatever a parser yields can be recorded, counted and shown."""
-    tally, sample = Tally(), Sample()
-    tally.calls.listeners.append(sample)
-    text, as_json = lines.TextLines(tally.calls), lines.JsonLines(tally.calls)
-    for event in tally.feed(events):
+    sample = Sample()
+    pipeline = Pipeline(listeners=[sample])
+    text = lines.TextLines(pipeline.calls)
+    as_json = lines.JsonLines(pipeline.calls)
+    for event in pipeline.feed(events):
         msgspec.json.decode(msgspec.json.encode(event), type=type(event))
-    snapshot = tally.finish()
-    json.loads(document.document(snapshot, find(snapshot)))
+    snapshot, findings = pipeline.finish()
+    json.loads(document.document(snapshot, findings))
     text_tables.everything(snapshot)
     for chart in (charts.fanout, charts.matrix, charts.latency, charts.tasks):
         chart(snapshot)
-    charts.load(snapshot, sample), charts.calls(snapshot, sample)
+    charts.load(snapshot, sample)
+    charts.calls(snapshot, sample)
     assert all(line.isprintable() for line in (*text.take(), *as_json.take()))
 
 
