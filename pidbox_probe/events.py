@@ -18,8 +18,40 @@ Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Deliveries = Literal["observed", "inferred", "unknown"]
 Replies = Literal["complete", "partial", "none"]
 
+
+class Source:
+    """What saw an event. A recording of a later release may name others."""
+
+    # The tap itself, a file's reader, and the commands that send.
+    TAP = "tap"
+    FILE = "file"
+    INQUIRY = "inquiry"
+    LESSON = "lesson"
+    # A worker's heartbeat as it was published, and a copy of one in a capture.
+    HEARTBEAT = "heartbeat"
+    GOSSIP = "gossip"
+    # A message in a capture as it was published, and a copy of one.
+    CAPTURE = "capture"
+    DELIVERY = "delivery"
+    # RabbitMQ.
+    TRACE = "trace"
+    FANOUT = "fanout"
+    REPLY_KEY = "reply key"
+    PASSIVE_DECLARE = "passive declare"
+    MANAGEMENT = "management API"
+    # Redis.
+    SUBSCRIPTION = "subscription"
+    MONITOR = "monitor"
+    BINDINGS = "bindings"
+    CONNECTIONS = "connections"
+    PUBLISH = "publish"
+    SCAN = "scan"
+    LIST = "Redis list"
+    UNACKED = "unacked hash"
+
+
 # Sources that see a message as it is published, and so see every reply to it too.
-AT_ORIGIN = frozenset({"trace", "monitor", "capture", "inquiry", "lesson"})
+AT_ORIGIN = frozenset({Source.TRACE, Source.MONITOR, Source.CAPTURE, Source.INQUIRY, Source.LESSON})
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -169,7 +201,7 @@ class Undecoded(Event, frozen=True, tag="undecoded"):
 
 
 class WorkerSeen(Event, frozen=True, tag="worker_seen"):
-    """A heartbeat. `starting` marks a worker's first."""
+    """A heartbeat. `starting` marks a worker's first, and `signed` the auth serializer."""
 
     worker: str
     period_s: Time = 2.0
@@ -177,6 +209,7 @@ class WorkerSeen(Event, frozen=True, tag="worker_seen"):
     version: str | None = None
     pid: Count | None = None
     active: Count | None = None
+    signed: bool = False
 
 
 class WorkerGone(Event, frozen=True, tag="worker_gone"):
@@ -280,6 +313,22 @@ class Connection(Event, frozen=True, tag="connection"):
     deliveries: Count = 0
     acks: Count = 0
     workers: tuple[str, ...] = ()
+
+
+class Packets(Event, frozen=True, tag="packets"):
+    """What became of a capture's packets. Every count is of packets, unless its name says not.
+
+    `skipped` is by reason, and `unreadable` counts those of them that could have held broker
+    traffic. `tunnelled` is by kind of tunnel. `udp_ports` has the busiest among the skipped.
+    """
+
+    read: Count
+    copies: Count = 0
+    translated_connections: Count = 0
+    tunnelled: dict[str, Count] = {}
+    skipped: dict[str, Count] = {}
+    unreadable: Count = 0
+    udp_ports: dict[str, Count] = {}
 
 
 KINDS: dict[str, type[Event]] = {

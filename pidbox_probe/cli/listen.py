@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 @click.command("listen", short_help="Tap a live broker: a line a message, then a summary.")
 @broker_options.broker
+@broker_options.management
 @click.option(
     "--monitor",
     is_flag=True,

@@ -31,7 +31,7 @@ _NOTED = msgspec.json.Decoder(Delivery | Reply | Undecoded | Mailbox)
 class Fleet:
     def __init__(self, venue: Venue, folder: Path) -> None:
         self.venue, self._folder = venue, folder
-        self.app = Celery("lesson", set_as_current=False)
+        self.app = Celery("lesson", set_as_current=False, fixups=[])
         self.app.conf.update(venue.settings)
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
         self.seen: list[Event] = []

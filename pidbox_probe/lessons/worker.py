@@ -66,7 +66,8 @@ def main() -> None:
     orders = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     name, folder = orders["name"], Path(orders["folder"])
-    app = Celery("lesson")
+    # With DJANGO_SETTINGS_MODULE set, Celery's fixup would load the user's project.
+    app = Celery("lesson", fixups=[])
     app.conf.update(orders["settings"])
 
     def hold() -> None:

@@ -2,7 +2,7 @@
 
 from ..events import WorkerGone, WorkerSeen
 from . import values
-from .bodies import Unreadable
+from .bodies import SIGNED, Unreadable
 from .messages import Message
 
 MAX_HEARTBEAT_BYTES = 65_536
@@ -29,4 +29,5 @@ def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGon
         version=values.name(body.get("sw_ver")),
         pid=values.count(body.get("pid")),
         active=values.count(body.get("active")),
+        signed=message.content_type == SIGNED,
     )
