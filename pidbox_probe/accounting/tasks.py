@@ -1,102 +1,174 @@
-"""Gathers the latest figures on each worker's tasks and each queue, with their sources."""
+"""Gathers the latest figures on each worker's tasks and each queue, with their sources.
 
-from typing import Any
+Figures come one at a time, from replies, heartbeats, the broker and captures. A *look* is one
+round of them, such as a visit of `doctor`. Nothing marks its end, so it ends when a worker's
+active, reserved or unacked count is given a second time. Each look is then judged for
+imbalances, and one that shows in two looks in a row is lasting.
+"""
 
 from msgspec.structs import replace
 
-from ..bounded import has_room
-from ..calls.roster import MAX_WORKERS
+from ..bounded import Recent
 from ..events import Consumer, Event, Facts, Held, QueueDepth, Tasks, WorkerSeen
-from .holdings import SAME_MOMENT_S, Figure, Holding, Imbalance, Work, holdings, imbalances
+from .figures import (
+    HEARTBEAT,
+    SAME_MOMENT_S,
+    AckModes,
+    Figure,
+    QueueFigures,
+    TaskList,
+    WorkerFigures,
+    value_of,
+)
+from .imbalances import Imbalance, find_imbalances
+from .work import Work, worker_states
 
+MAX_WORKERS = 10_000
 MAX_QUEUES = 5000
 
-_TASK_LISTS = {
-    "active": "active",
-    "reserved": "reserved",
-    "scheduled": "scheduled",
-    # Celery 3.1's names.
-    "dump_active": "active",
-    "dump_reserved": "reserved",
-    "dump_schedule": "scheduled",
-}
+# The second of each is Celery 3.1's name.
+_ACTIVE = ("active", "dump_active")
+_RESERVED = ("reserved", "dump_reserved")
+_SCHEDULED = ("scheduled", "dump_schedule")
 
 
 class TaskTracker:
-    """A look is one round of figures. It ends when one of them is given again."""
-
     def __init__(self) -> None:
-        self._figures: dict[str, dict[str, Figure]] = {}
-        self.depths: dict[str, dict[str, Figure]] = {}
-        self._in_look: set[tuple[str, str]] = set()
+        self._workers: Recent[str, WorkerFigures] = Recent(MAX_WORKERS, self._on_evicted)
+        self._depths: Recent[str, QueueFigures] = Recent(MAX_QUEUES)
+        self._imbalances: Recent[str, Imbalance] = Recent(MAX_WORKERS)
+        # For each worker, the counts that this look has given.
+        self._in_look: dict[str, set[str]] = {}
         self._looks = 0
-        self._imbalances: dict[str, Imbalance] = {}
+        self._worker_queues_forgotten = 0
 
-    def _set(self, worker: str, name: str, value: Any, t: float, source: str) -> None:
-        if value is not None and has_room(self._figures, worker, MAX_WORKERS):
-            if name in ("active", "reserved", "unacked"):
-                if (worker, name) in self._in_look:
-                    self._looks, self._imbalances = self.imbalances()
-                    self._in_look.clear()
-                self._in_look.add((worker, name))
-            self._figures.setdefault(worker, {})[name] = Figure(value, t, source)
+    @property
+    def depths(self) -> dict[str, QueueFigures]:
+        return dict(self._depths)
+
+    def forgotten(self) -> dict[str, int]:
+        """How many of each kind of thing were evicted to make room."""
+        counts = {
+            "workers' task counts": self._workers.evicted,
+            "queues": self._depths.evicted + self._worker_queues_forgotten,
+            "prefetch imbalances": self._imbalances.evicted,
+        }
+        return {what: count for what, count in counts.items() if count}
+
+    def _on_evicted(self, worker: str, _: WorkerFigures) -> None:
+        self._in_look.pop(worker, None)
+
+    def _figures(self, worker: str) -> WorkerFigures:
+        """Also makes this worker the last to be evicted."""
+        return self._workers.put(worker, self._workers.get(worker) or WorkerFigures())
 
     def on_reply(self, worker: str, method: str, facts: Facts, t: float, source: str) -> None:
-        if (kind := _TASK_LISTS.get(method)) and facts.items is not None:
-            self._set(worker, kind, (facts.items, facts.tasks or Tasks()), t, source)
-            self._pin_heartbeat(worker, t)
-        elif method == "active_queues" and facts.items is not None:
-            self._set(worker, "queues", facts.queues or {}, t, source)
+        figures = self._figures(worker)
+        if facts.items is not None and method in (*_ACTIVE, *_RESERVED, *_SCHEDULED):
+            tasks = Figure(TaskList(facts.items, facts.tasks or Tasks()), t, source)
+            if method in _ACTIVE:
+                self._enter_look(worker, "active")
+                figures.active = tasks
+            elif method in _RESERVED:
+                self._enter_look(worker, "reserved")
+                figures.reserved = tasks
+            else:
+                figures.scheduled = tasks
+            _pin_heartbeat(figures, t)
+        elif facts.items is not None and method == "active_queues":
+            figures.queues = Figure(dict(facts.queues or {}), t, source)
         elif facts.acks_late is not None:
-            self._set(worker, "acks_late", (facts.acks_late, facts.acks_early or ()), t, source)
-        for name in ("pool", "concurrency", "prefetch_count"):
-            self._set(worker, name, getattr(facts, name), t, source)
-
-    def _pin_heartbeat(self, worker: str, t: float) -> None:
-        """Keeps the active count that went with this moment, where no reply gave one."""
-        figures = self._figures.get(worker, {})
-        beat, active = figures.get("beat"), figures.get("active")
-        if beat and (not active or active.source == "heartbeat" or t - active.t > SAME_MOMENT_S):
-            figures["active"] = Figure((beat.value, None), beat.t, "heartbeat")
+            modes = AckModes(frozenset(facts.acks_late), frozenset(facts.acks_early or ()))
+            figures.ack_modes = Figure(modes, t, source)
+        if facts.pool is not None:
+            figures.pool = Figure(facts.pool, t, source)
+        if facts.concurrency is not None:
+            figures.concurrency = Figure(facts.concurrency, t, source)
+        if facts.prefetch_count is not None:
+            figures.prefetch_count = Figure(facts.prefetch_count, t, source)
 
     def feed(self, event: Event) -> None:
         if isinstance(event, WorkerSeen):
-            self._set(event.worker, "version", event.version, event.t, "heartbeat")
-            self._set(event.worker, "beat", event.active, event.t, "heartbeat")
+            self._on_heartbeat(event)
         elif isinstance(event, Held):
-            self._set(event.worker, "unacked", event.unacked, event.t, event.source)
-            self._pin_heartbeat(event.worker, event.t)
-        elif isinstance(event, QueueDepth) and has_room(self.depths, event.queue, MAX_QUEUES):
-            depth = self.depths.setdefault(event.queue, {})
-            for name in ("ready", "unacked", "consumers"):
-                if (value := getattr(event, name)) is not None:
-                    depth[name] = Figure(value, event.t, event.source)
-        elif isinstance(event, Consumer) and event.worker and event.queue and not event.no_ack:
-            known = self._figures.get(event.worker, {})
-            queues = known["queues"].value if "queues" in known else {}
-            if len(queues) < MAX_QUEUES:
-                self._set(
-                    event.worker, "queues", {event.queue: event.queue} | queues, event.t, "capture"
-                )
-            if "first_qos" not in known:
-                self._set(event.worker, "first_qos", event.prefetch_count, event.t, "capture")
+            figures = self._figures(event.worker)
+            self._enter_look(event.worker, "unacked")
+            figures.unacked = Figure(event.unacked, event.t, event.source)
+            _pin_heartbeat(figures, event.t)
+        elif isinstance(event, QueueDepth):
+            self._on_depth(event)
+        elif isinstance(event, Consumer):
+            self._on_consumer(event)
+
+    def _on_heartbeat(self, seen: WorkerSeen) -> None:
+        figures = self._figures(seen.worker)
+        if seen.version is not None:
+            figures.version = Figure(seen.version, seen.t, HEARTBEAT)
+        if seen.active is not None:
+            figures.heartbeat_active = Figure(seen.active, seen.t, HEARTBEAT)
+
+    def _on_depth(self, depth: QueueDepth) -> None:
+        figures = self._depths.put(depth.queue, self._depths.get(depth.queue, {}))
+        counts = {"ready": depth.ready, "unacked": depth.unacked, "consumers": depth.consumers}
+        for column, count in counts.items():
+            if count is not None:
+                figures[column] = Figure(count, depth.t, depth.source)
+
+    def _on_consumer(self, consumer: Consumer) -> None:
+        if not consumer.worker or not consumer.queue or consumer.no_ack:
+            return
+        figures = self._figures(consumer.worker)
+        queues = value_of(figures.queues) or {}
+        queues.setdefault(consumer.queue, consumer.queue)
+        if len(queues) > MAX_QUEUES:
+            del queues[next(iter(queues))]
+            self._worker_queues_forgotten += 1
+        figures.queues = Figure(queues, consumer.t, "capture")
+        if figures.first_prefetch_count is None:
+            figures.first_prefetch_count = consumer.prefetch_count
+
+    def _enter_look(self, worker: str, count_name: str) -> None:
+        """Comes before the count is stored, since the look that it may end needs the old one."""
+        if count_name in self._in_look.get(worker, ()):
+            self._looks, found = self._judge_look()
+            self._imbalances.update(found)
+            self._in_look.clear()
+        self._in_look.setdefault(worker, set()).add(count_name)
+
+    def _judge_look(self) -> tuple[int, dict[str, Imbalance]]:
+        """The number of looks that could be judged, with this one, and what this one shows."""
+        states = worker_states({name: self._workers[name] for name in sorted(self._in_look)})
+        if all(state.reserved is None for state in states):
+            return self._looks, {}
+        look = self._looks + 1
+        found = {}
+        for new in find_imbalances(states, self._depths):
+            found[new.worker] = _continued(self._imbalances.get(new.worker), new, look)
+        return look, found
 
     def work(self) -> dict[str, Work]:
-        return {holding.name: holding.work for holding in self._holdings(list(self._figures))}
-
-    def _holdings(self, workers: list[str]) -> list[Holding]:
-        return holdings({name: self._figures[name] for name in workers}, self.depths)
+        return {state.name: state.work for state in worker_states(self._workers)}
 
     def imbalances(self) -> tuple[int, dict[str, Imbalance]]:
         """The looks that could be judged, this one included, and what they showed."""
-        moment = self._holdings(sorted({worker for worker, _ in self._in_look}))
-        found = dict(self._imbalances)
-        if all(holding.waiting is None for holding in moment):
-            return self._looks, found
-        look = self._looks + 1
-        for new in imbalances(moment):
-            old = found.get(new.worker)
-            lasting = old is not None and (old.lasting or old.last_look == look - 1)
-            looks = old.looks + 1 if old else 1
-            found[new.worker] = replace(new, looks=looks, lasting=lasting, last_look=look)
-        return look, found
+        looks, found = self._judge_look()
+        return looks, dict(self._imbalances) | found
+
+
+def _continued(old: Imbalance | None, new: Imbalance, look: int) -> Imbalance:
+    if old is None:
+        return replace(new, last_look=look)
+    return replace(
+        new,
+        looks=old.looks + 1,
+        lasting=old.lasting or old.last_look == look - 1,
+        last_look=look,
+        first_t=old.first_t,
+    )
+
+
+def _pin_heartbeat(figures: WorkerFigures, t: float) -> None:
+    """Keeps the active count that went with this moment, where no reply gave one."""
+    active = figures.active
+    if active is None or active.source == HEARTBEAT or t - active.t > SAME_MOMENT_S:
+        figures.active = figures.active_by_heartbeat() or active
