@@ -33,8 +33,10 @@ def report(probe):
     return read
 
 
-def test_the_frozen_sample_holds_every_kind_and_opens_whole(report):
-    assert {json.loads(line).get("kind") for line in SAMPLE.splitlines()} == {None, *KINDS}
+def test_the_frozen_samples_hold_every_kind_and_open_whole(report):
+    samples = [path.read_bytes() for path in FROZEN.glob("format-1*.jsonl")]
+    lines = [line for sample in samples for line in sample.splitlines()]
+    assert {json.loads(line).get("kind") for line in lines} == {None, *KINDS}
     assert contains(report(SAMPLE), EXPECTED)
 
 
@@ -150,3 +152,14 @@ def test_a_lost_list_of_workers_is_not_replaced_by_an_older_one(tmp_path, report
 def test_what_is_no_recording_is_named(data, cause, probe):
     (probe.folder / "x").write_bytes(data)
     assert cause in probe.refuses("report", "x")
+
+
+def test_force_with_rotate_names_the_parts_that_it_deletes(probe):
+    record(probe.folder / "in", [command(n) for n in range(20)])
+    arguments = ("decode", "in", "-q", "-o", "out", "--rotate", "2kB")
+    probe(*arguments)
+    parts = sorted(part.name for part in probe.folder.glob("out.*"))
+    assert "delete its finished parts: out.0001" in probe.refuses(*arguments)
+    said = probe(*arguments, "--force").stderr
+    assert parts and all(f"--force deleted {part}\n" in said for part in parts)
+    assert "finished parts" in " ".join(probe("listen", "--help").stdout.split())

@@ -5,9 +5,9 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Union
@@ -19,6 +19,8 @@ from .. import __version__
 from ..bounded import Recent
 from ..errors import ProbeError
 from ..events import KINDS, Bindings, Command, Coverage, Event, Gap, Mailbox, Note, Started
+from ..protocol.strict import StrictMask
+from ..protocol.text import some
 from .streams import Input
 
 FORMAT = "pidbox-probe recording"
@@ -76,15 +78,22 @@ class Writer:
     """Nothing is buffered here: what `write` was given survives `kill -9`."""
 
     def __init__(
-        self, path: Path, force: bool = False, rotate_bytes: int | None = None, keep: int = 0
+        self,
+        path: Path,
+        force: bool = False,
+        rotate_bytes: int | None = None,
+        keep: int = 0,
+        strict_mask: bool = False,
     ) -> None:
+        self._strict = StrictMask() if strict_mask else None
         self.path, self._rotate_bytes, self._keep = path, rotate_bytes, keep
         self._part = 1
         # What a part needs so that it can be read without those before it.
         self._context: dict[type, Event] = {}
         self._mailboxes: Recent[str, Event] = Recent(10_000)
         self._open(force)
-        for part in older_parts(path) if rotate_bytes and force else ():
+        self.removed = older_parts(path) if rotate_bytes and force else []
+        for part in self.removed:
             part.unlink()
 
     def _open(self, force: bool) -> None:
@@ -116,6 +125,8 @@ class Writer:
         return event
 
     def write(self, events: Sequence[Event]) -> None:
+        if self._strict:
+            events = self._strict.apply(events)
         if self._rotate_bytes is None:
             self._put(_ENCODER.encode_lines(map(self._shortened, events)))
             return
@@ -161,14 +172,26 @@ class RecordingOptions:
     force: bool = False
     rotate_bytes: int | None = None
     keep: int = 0
+    strict_mask: bool = False
+    # Tells the user what opening did to the files that were there.
+    announce: Callable[[str], None] = field(default=lambda _: None, compare=False)
 
     def check(self) -> None:
         """Fails early if `open` would."""
-        for path in (self.path, *(older_parts(self.path) if self.rotate_bytes else ())):
-            check_free(path, self.force)
+        check_free(self.path, force=True)
+        parts = older_parts(self.path) if self.rotate_bytes else []
+        if parts and not self.force:
+            raise ProbeError(
+                f"a rotated recording exists at {self.path}. Name another file, or add --force to "
+                f"replace it and delete its finished parts: {some(part.name for part in parts)}."
+            )
+        check_free(self.path, self.force)
 
     def open(self) -> Writer:
-        return Writer(self.path, self.force, self.rotate_bytes, self.keep)
+        writer = Writer(self.path, self.force, self.rotate_bytes, self.keep, self.strict_mask)
+        for part in writer.removed:
+            self.announce(f"--force deleted {part}")
+        return writer
 
 
 def _object(line: bytes) -> dict[str, Any]:

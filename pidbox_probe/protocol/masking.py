@@ -1,49 +1,52 @@
-"""Makes a body safe to share: secrets and task arguments masked, the rest cut to size."""
+"""Makes a body safe to share: secrets and task arguments masked, the rest cut to size.
+
+One walk copies the body. It keeps values until it is out of room, and then goes on searching, so
+that a finding can still say where a secret travels. secrets.py judges each name and each text.
+"""
 
 import math
 import re
+from enum import Enum, auto
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
+from . import secrets
+from .secrets import MASK, Hidden, Secrecy, mask_text
 from .text import clip
 
-MASK = "***"
+__all__ = ["MASK", "Masked", "mask", "mask_text"]
+
 KEPT_CHARS = 4096
 MAX_DEPTH = 16
 MAX_PATHS = 20
 # Past the part that is kept, a body is still searched for secrets, this far.
 SEARCHED_VALUES = 20_000
 SEARCHED_CHARS = 262_144
+TASK_ARGUMENTS = frozenset({"args", "kwargs", "argsrepr", "kwargsrepr"})
+WHOLE_BODY = "(the whole)"
 
-_WORDS = (
-    r"passw|passphrase|pwd|secret|token|credential|authorization|cookie|signature"
-    r"|(?:api|access|private|signing|encryption|auth|account|license)[_-]?key"
-)
-_SECRET_NAME = re.compile(_WORDS + r"|(?:^|[_.-])(?:pass|pw|key|keys|auth|salt|dsn)$", re.I)
-# Settings that hold the name of a key, a limit or a path, and nothing secret.
-_HARMLESS_NAME = re.compile(
-    r"(?:routing|binding|unacked|index|mutex|redbeat|lock|cache|partition|primary|sort)_keys?$"
-    r"|_(?:file|path|ttl|timeout|lifetime|length|url|name|header|prefix|type|validators|hashers)$",
+# Texts up to this length recur from reply to reply, so their verdicts are cached.
+_SHORT_CHARS = 200
+_KEY_CHARS = 2048
+# How many fields of a record are searched for the name that goes with its `value`.
+_PAIR_FIELDS = 20
+# Their keys or items are the names of tasks, queues and modules. `app.reset_password` is no label.
+_HOLDS_NAMES = re.compile(
+    r"total|include|imports|modules|revoked|task_id|ids|taskinfoitems"
+    r"|(?:task_|beat_|celery_?|celerybeat_)(?:routes|queues|annotations|schedule|imports|include)",
     re.I,
 )
-# Every repeat is bounded or cannot overlap its next start, so hostile text costs linear time.
-_URL_USER = re.compile(r"(?<=://)([^\s/:@]{0,256}:)?((?:(?!://)\S){1,1024})(?=@)")
-_ASSIGNMENT = re.compile(
-    rf"""((?:{_WORDS}|[?&](?:key|sig)\b|\bpass\b)[\w-]{{0,40}}["']?\s{{0,3}}[=:]\s{{0,3}})"""
-    r"""("[^"]*"?|'[^']*'?|(?:Bearer |Basic )?[^\s&;,]+)""",
-    re.I,
-)
-_TOKEN = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*|\b(?:[sr]k_(?:live|test)_|gh[pousr]_|xox[abprs]-"
-    r"|glpat-|AKIA|eyJ|Bearer )[\w.~+/=-]{12,}|(?<=hooks\.slack\.com/)\S+",
-    re.DOTALL,
-)
-_ARGUMENTS = frozenset({"args", "kwargs", "argsrepr", "kwargsrepr"})
 _CELERY_SETTING = re.compile(
-    r"(?:celery|accept|beat|broker|control|enable|event|imports|include|result|task|timezone|worker)",
+    r"celery|accept|beat|broker|control|enable|event|imports|include|result|task|timezone|worker",
     re.I,
 )
-_NOT_A_SECRET = re.compile(r"""["']?(?:\*+|None|null|True|False|)["']?[,)}\]]*""")
+_VALUE_KEY = re.compile(r"values?$|^(?:val|v|data|content|default)$", re.I)
+_LABEL = re.compile(r"[\w.-]{1,100}(?: [A-Za-z]{1,20})?[:=]?")
+_DOTTED_NAME = re.compile(r"[a-z_]\w{0,100}\.[A-Za-z_]")
+# Ids come by the thousand, and would only push the rest out of the caches.
+_TASK_ID = re.compile(r"[0-9a-f-]{32,36}")
+_LOGIN_OPTIONS = frozenset({"-p", "-a", "-u", "--user"})
 
 
 class Masked(NamedTuple):
@@ -52,47 +55,74 @@ class Masked(NamedTuple):
     secrets: tuple[str, ...]
 
 
-def _hide(match: re.Match[str]) -> str:
-    return match[0] if _NOT_A_SECRET.fullmatch(match[2]) else (match[1] or "") + MASK
+class _Role(Enum):
+    PLAIN = auto()
+    TASK_ARGUMENTS = auto()
+    HOLDS_NAMES = auto()
+    VALUE_OF_PAIR = auto()
 
 
-def mask_text(text: str) -> str:
-    if "://" in text:
-        text = _URL_USER.sub(_hide, text)
-    if "=" in text or ":" in text:
-        text = _ASSIGNMENT.sub(_hide, text)
-    return _TOKEN.sub(MASK, text) if len(text) > 14 else text
-
-
-def _holds_secret(text: str) -> bool:
-    """Stricter than masking, which also hides a lone user name and `token_ttl=5`."""
-    urls = (m for m in _URL_USER.finditer(text) if m[1] or len(m[2]) >= 20)
-    pairs = (m for m in _ASSIGNMENT.finditer(text) if _is_secret_name(m[1].strip("\"'=: ?&")))
-    hidden = any(not _NOT_A_SECRET.fullmatch(match[2]) for match in (*urls, *pairs))
-    return hidden or _TOKEN.search(text) is not None
+class _Key(NamedTuple):
+    text: str
+    # Of the value that it names, and of what the key's own text held.
+    secrecy: Secrecy
+    held: Secrecy
+    role: _Role
 
 
 @lru_cache(maxsize=4096)
-def _is_secret_name(key: str) -> bool:
-    return bool(_SECRET_NAME.search(key)) and not _HARMLESS_NAME.search(key)
+def _read_key(raw: object) -> _Key:
+    text = raw.decode(errors="replace") if isinstance(raw, bytes) else str(raw)[:_KEY_CHARS]
+    if text in TASK_ARGUMENTS:
+        role = _Role.TASK_ARGUMENTS
+    elif _HOLDS_NAMES.fullmatch(text):
+        role = _Role.HOLDS_NAMES
+    else:
+        role = _Role.VALUE_OF_PAIR if _VALUE_KEY.search(text) else _Role.PLAIN
+    hidden = secrets.hide(text)
+    return _Key(clip(hidden.text, 100), secrets.of_name(text), hidden.secrecy, role)
+
+
+_hide_short = lru_cache(maxsize=4096)(secrets.hide)
+
+
+def _hide(text: str) -> Hidden:
+    if _TASK_ID.fullmatch(text):
+        return Hidden(text, Secrecy.NONE)
+    return _hide_short(text) if len(text) <= _SHORT_CHARS else secrets.hide(text)
+
+
+def _of_label(item: object) -> Secrecy:
+    """Whether an item of a list or a record names a secret that stands beside it."""
+    if isinstance(item, bytes):
+        item = item[:_SHORT_CHARS].decode(errors="replace")
+    if not isinstance(item, str) or _TASK_ID.fullmatch(item) or not _LABEL.fullmatch(item):
+        return Secrecy.NONE
+    return Secrecy.POSSIBLE if item in _LOGIN_OPTIONS else secrets.of_name(item)
+
+
+def _is_option(item: object) -> bool:
+    return isinstance(item, str) and item.startswith("--")
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.room, self.values, self.chars = KEPT_CHARS, SEARCHED_VALUES, SEARCHED_CHARS
+        self._room_chars = KEPT_CHARS
+        self._values_left = SEARCHED_VALUES
+        self._chars_left = SEARCHED_CHARS
         self.paths: dict[str, None] = {}
         self.secrets: dict[str, None] = {}
 
-    def mark(self, path: str, *, secret: bool) -> None:
-        for found in (self.paths, self.secrets) if secret else (self.paths,):
+    def _mark(self, path: str, secrecy: Secrecy) -> None:
+        for found in (self.paths, self.secrets) if secrecy is Secrecy.LIKELY else (self.paths,):
             if len(found) < MAX_PATHS:
-                found[clip(path.lstrip(".") or "(the whole)", 120)] = None
+                found[clip(path.lstrip(".") or WHOLE_BODY, 120)] = None
 
-    def visit(self, value: Any, path: str, depth: int) -> Any:
-        self.values -= 1
-        self.room -= 4
+    def visit(self, value: Any, path: str, depth: int, holds_names: bool = False) -> Any:
+        self._values_left -= 1
+        self._room_chars -= 4
         if isinstance(value, str):
-            return self.text(value, path)
+            return self._text(value, path)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
@@ -102,87 +132,109 @@ class _Walk:
         if depth >= MAX_DEPTH:
             return "<nested too deep>"
         if isinstance(value, dict):
-            return self.mapping(value, path, depth + 1)
+            return self._mapping(value, path, depth + 1, holds_names)
         if isinstance(value, list):
-            return self.sequence(value, path + "[]", depth + 1)
+            return self._sequence(value, path + "[]", depth + 1, holds_names)
         return f"<{len(value)} bytes>" if isinstance(value, bytes) else "<object>"
 
-    def text(self, value: str, path: str) -> str:
-        if self.chars <= 0:
+    def _text(self, value: str, path: str) -> str:
+        if self._chars_left <= 0:
             return "..."
-        searched = value[: max(self.chars, 2 * KEPT_CHARS)]
-        self.chars -= len(searched)
-        safe = mask_text(searched)
-        if safe != searched:
-            self.mark(path, secret=_holds_secret(searched))
+        searched = value[: max(self._chars_left, 2 * KEPT_CHARS)]
+        self._chars_left -= len(searched)
+        safe, secrecy = _hide(searched)
+        if secrecy:
+            self._mark(path, secrecy)
         if "\n" in safe and "software ->" in safe[:200]:
             # The reply to `report` prints every setting, under names that we cannot judge.
-            self.mark(path, secret=False)
+            self._mark(path, Secrecy.POSSIBLE)
             safe = safe.strip().partition("\n\n")[0]
-        kept = clip(safe, max(self.room, 16))
-        self.room -= len(kept)
+        kept = clip(safe, max(self._room_chars, 16))
+        self._room_chars -= len(kept)
         return kept
 
-    def sequence(self, items: list[Any], path: str, depth: int) -> list[Any]:
-        # (name, value) pairs are a mapping by another spelling.
-        if len(items) == 2 and isinstance(items[0], str) and _is_secret_name(items[0][:100]):
-            return [self.visit(items[0], path, depth), self.secret(items[1], path)]
+    def _sequence(self, items: list[Any], path: str, depth: int, holds_names: bool) -> list[Any]:
+        """A label such as `--token` hides the items after it, up to the next option."""
         kept = []
+        hiding = Secrecy.NONE
+        follows_label = False
         for item in items:
-            if self.values <= 0:
+            if self._values_left <= 0:
                 break
-            fits = self.room > 0
-            safe = self.visit(item, path, depth)
+            fits = self._room_chars > 0
+            if hiding and (follows_label or not _is_option(item)):
+                safe = self._secret(item, path, depth, hiding)
+                follows_label = False
+            else:
+                safe = self.visit(item, path, depth)
+                hiding = Secrecy.NONE if holds_names else _of_label(item)
+                follows_label = True
+                if hiding and not _is_option(item) and (depth == 1 or len(items) != 2):
+                    # It may as well be a list of task names, like the reply to `registered`.
+                    hiding = Secrecy.NONE if _are_dotted(items) else Secrecy.POSSIBLE
             if fits:
                 kept.append(safe)
         return kept if len(kept) == len(items) else [*kept, f"<{len(items) - len(kept)} more>"]
 
-    def mapping(self, items: dict[Any, Any], path: str, depth: int) -> dict[str, Any]:
+    def _mapping(
+        self, items: dict[Any, Any], path: str, depth: int, holds_names: bool
+    ) -> dict[str, Any]:
         is_conf = depth == 1 and ("include" in items or "broker_url" in items)
         kept: dict[str, Any] = {}
         for raw_key, item in items.items():
-            if self.values <= 0:
+            if self._values_left <= 0:
                 break
-            fits = self.room > 0
-            key = _safe_key(raw_key[:2048] if isinstance(raw_key, (str, bytes)) else raw_key)
+            fits = self._room_chars > 0
+            key, secrecy, held, role = _read_key(
+                raw_key[:_KEY_CHARS] if isinstance(raw_key, (str, bytes)) else raw_key
+            )
             where = f"{path}.{key}"
-            self.room -= len(key)
-            if _is_secret_name(key):
-                safe = self.secret(item, where)
-            elif key in _ARGUMENTS or (is_conf and not _CELERY_SETTING.match(key)):
-                safe = self.private(item, where, depth)
+            self._room_chars -= len(key)
+            if held:
+                self._mark(where, held)
+            if role is _Role.VALUE_OF_PAIR:
+                secrecy = max(secrecy, *map(_of_label, islice(items.values(), _PAIR_FIELDS)))
+            if secrecy and holds_names and not isinstance(item, str):
+                secrecy = Secrecy.NONE
+            if secrecy:
+                safe = self._secret(item, where, depth, secrecy)
+            elif role is _Role.TASK_ARGUMENTS or (is_conf and not _CELERY_SETTING.match(key)):
+                safe = self._private(item, where, depth)
             else:
-                safe = self.visit(item, where, depth)
+                safe = self.visit(item, where, depth, role is _Role.HOLDS_NAMES)
             if fits:
                 kept[key] = safe
         if len(kept) < len(items):
             kept["..."] = f"<{len(items) - len(kept)} more>"
         return kept
 
-    def secret(self, value: Any, path: str) -> Any:
-        self.values -= 1
-        self.room -= 8
+    def _secret(self, value: Any, path: str, depth: int, secrecy: Secrecy) -> Any:
+        self._values_left -= 1
+        self._room_chars -= 8
         if value is None or isinstance(value, bool):
             return value
-        is_text = isinstance(value, str)
-        if is_text and _NOT_A_SECRET.fullmatch(value[:32]):
-            return value[:32]
-        self.mark(path, secret=bool(value) and not isinstance(value, (int, float)))
+        if isinstance(value, str) and secrets.is_placeholder(value):
+            return value
+        if not value or isinstance(value, (int, float)):
+            secrecy = Secrecy.POSSIBLE
+        elif secrecy is Secrecy.POSSIBLE:
+            # A `token_url` may hold a password for all that.
+            return self._private(value, path, depth)
+        self._mark(path, secrecy)
         return MASK
 
-    def private(self, value: Any, path: str, depth: int) -> Any:
+    def _private(self, value: Any, path: str, depth: int) -> str:
         """Searched for secrets, and then left out whatever it holds."""
-        room = self.room
+        room_chars = self._room_chars
         self.visit(value, path, depth)
-        self.room = room - 8
-        self.mark(path, secret=False)
+        self._room_chars = room_chars - 8
+        self._mark(path, Secrecy.POSSIBLE)
         return MASK
 
 
-@lru_cache(maxsize=1024)
-def _safe_key(key: object) -> str:
-    return clip(
-        mask_text(key.decode(errors="replace") if isinstance(key, bytes) else str(key)), 100
+def _are_dotted(items: list[Any]) -> bool:
+    return len(items) > 1 and all(
+        isinstance(item, str) and _DOTTED_NAME.match(item) for item in items[:_PAIR_FIELDS]
     )
 
 
