@@ -13,7 +13,12 @@ BROKER_PORTS = "tcp port 5672 or tcp port 6379"
 
 @click.command("decode", short_help="The same from a packet capture.")
 @click.argument("captures", nargs=-1, type=click.Path(readable=False))
-@click.option("-i", "--interface", metavar="NAME", help="Capture live. Needs root or CAP_NET_RAW.")
+@click.option(
+    "-i",
+    "--interface",
+    metavar="NAME",
+    help="Capture live, on one interface or on `any`. Needs root or CAP_NET_RAW.",
+)
 @click.option(
     "--filter",
     "capture_filter",
@@ -34,7 +39,8 @@ def command(
 ) -> int:
     """Decodes AMQP and Redis traffic: each command, each copy of it and each reply.
 
-    CAPTURES are pcap or pcapng files, gzipped or not, or - for standard input.
+    CAPTURES are pcap or pcapng files, or - for standard input. They may be compressed with gzip,
+    zstd, xz or bzip2.
 
     \b
     Examples:
@@ -53,9 +59,9 @@ def command(
     # A pipe may be a file's contents, of which no line may be left out.
     watch = Watch(Wishes(**wishes), is_live=bool(interface))
     if interface:
-        from ..files.capture import decoder, files, sniff
+        from ..files.capture import arrivals, decoder, sniff
 
-        packets = files.as_it_arrives(sniff.sniff(interface, capture_filter), watch.is_over)
+        packets = arrivals.as_it_arrives(sniff.sniff(interface, capture_filter), watch.is_over)
         batches = decoder.decode(packets, namespace)
     else:
         # Lines that scroll past are progress enough.

@@ -1,48 +1,111 @@
-"""Files to events. Content, not the name, tells a recording from a capture."""
+"""Files to events. Content, not the name, tells a recording from a capture.
+
+Files are read in the order of their first events, so rotated parts are one whole. Captures that
+overlap are merged (see `capture.merging`). A recording has no packets to tell a copy by, so where
+one overlaps another input, a note names the two.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
-from ..events import Event, Note, Started, Stopped
+from ..errors import ProbeError
+from ..events import MAX_TIME, Event, Note, Source, Started
+from ..protocol.text import duration, some, timestamp
 from . import recording
-from .capture import files
-from .streams import STDIN, Input
+from .capture import merging, pcap
+from .capture.arrivals import Arrival, as_it_arrives
+from .streams import STDIN, Input, display_name
 
-_ENDS = frozenset({Started, Stopped})
+# How a line of `--json` starts. A line of a recording has no spaces.
+_JSON_LINE = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{"kind": "\w+", "t": ')
 
 
 class _File(NamedTuple):
-    is_capture: bool
-    start: float
-    part: int
     path: str
+    is_capture: bool
+    start: float = 0.0
+    part: int = 1
     # A pipe can be opened only once.
-    pipe: Input | None
+    pipe: Input | None = None
 
 
 def _is_capture(source: Input) -> bool:
-    return source.magic in files.MAGICS
+    return source.magic in pcap.MAGICS
+
+
+def _recording(source: Input) -> recording.Reader:
+    if _JSON_LINE.match(source.stream.peek()):
+        raise ProbeError(
+            f"{source.name} holds the lines of `listen --json` or `decode --json`, which leave out "
+            "some of what a report needs. Run that command with -o FILE, and give FILE here."
+        )
+    return recording.Reader(source)
 
 
 def _survey(path: str) -> _File:
     source = Input(path)
     if source.size is None or path == STDIN:
-        return _File(_is_capture(source), 0, 1, path, source)
+        return _File(path, _is_capture(source), pipe=source)
     with closing(source):
         if _is_capture(source):
-            first = next(files.read(source), None)
-            return _File(True, first[0][0] if isinstance(first, list) else 0, 1, path, None)
-        reader = recording.Reader(source)
+            first = next(pcap.read(source), None)
+            return _File(path, is_capture=True, start=first[0][0] if isinstance(first, list) else 0)
+        reader = _recording(source)
         event = next(chain.from_iterable(reader), None)
-        return _File(False, event.t if event else 0, reader.part, path, None)
+        return _File(path, is_capture=False, start=event.t if event else 0, part=reader.part)
+
+
+class _Overlaps:
+    """Notices a watch that begins before an earlier one has ended."""
+
+    def __init__(self) -> None:
+        self._end = 0.0
+        self._name = ""
+
+    def note(self, name: str, start: float, margin_s: float = 0.0) -> Iterator[Note]:
+        if 0 <= start < self._end - margin_s:
+            later = "a later watch in it" if name == self._name else name
+            text = (
+                f"{self._name} and {later} overlap in time: the second begins at "
+                f"{timestamp(start)}, {duration(self._end - start)} before the first ends. A "
+                "message that is in both counts twice. For true counts, report on each by itself."
+            )
+            yield Note(start, Source.FILE, "overlap", text)
+
+    def extend(self, name: str, t: float) -> None:
+        if t > self._end:
+            self._end = t
+            self._name = name
+
+    def in_events(self, name: str, batches: Iterable[list[Event]]) -> Iterator[list[Event]]:
+        for batch in batches:
+            # Looking at each event in Python would slow every report.
+            if Started in map(type, batch):
+                for event in batch:
+                    if type(event) is Started and not event.continued:
+                        for note in self.note(name, event.t):
+                            yield [note]
+                    self.extend(name, event.t)
+            elif batch:
+                self.extend(name, batch[-1].t)
+            yield batch
+
+    def in_packets(self, name: str, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+        is_first = True
+        for arrival in arrivals:
+            yield arrival
+            if isinstance(arrival, list) and arrival[-1][0] < MAX_TIME:
+                if is_first:
+                    yield from self.note(name, arrival[0][0], merging.MIN_OVERLAP_S)
+                    is_first = False
+                self.extend(name, arrival[-1][0])
 
 
 class Inputs:
-    """Reads files in the order of their first events, so rotated parts are one whole."""
-
     def __init__(
         self,
         paths: Sequence[str],
@@ -51,52 +114,74 @@ class Inputs:
     ) -> None:
         unique = {os.path.realpath(path): path for path in paths}.values()
         self._files = sorted(map(_survey, unique), key=lambda file: (file.start, file.part))
-        self._namespace, self._should_stop = namespace, should_stop
-        self._current: Input | None = None
+        self._pipes = {file.path: file.pipe for file in self._files if file.pipe}
+        self._namespace = namespace
+        self._should_stop = should_stop
+        self._open: list[Input] = []
         self._done_bytes = 0
-        self.is_pipe = any(file.pipe for file in self._files)
+        self.is_pipe = bool(self._pipes)
         self.size = 0 if self.is_pipe else sum(os.path.getsize(file.path) for file in self._files)
 
     @property
     def bytes_read(self) -> int:
-        return self._done_bytes + (self._current.bytes_read if self._current else 0)
+        return self._done_bytes + sum(source.bytes_read for source in self._open)
 
-    def _opened(self, group: Sequence[_File]) -> Iterator[Input]:
-        for file in group:
-            self._current = file.pipe or Input(file.path)
-            with closing(self._current):
-                yield self._current
-            self._done_bytes, self._current = self.bytes_read, None
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[Input]:
+        source = self._pipes.get(path) or Input(path)
+        self._open.append(source)
+        with closing(source):
+            yield source
+        self._open.remove(source)
+        self._done_bytes += source.bytes_read
 
     def batches(self) -> Iterator[list[Event]]:
-        latest = 0.0
-        for is_capture, group in groupby(self._files, key=lambda file: file.is_capture):
-            for batch in (self._captures if is_capture else self._recordings)(list(group)):
-                for event in () if _ENDS.isdisjoint(map(type, batch)) else batch:
-                    if type(event) is Stopped:
-                        latest = max(latest, event.t)
-                    elif type(event) is Started and event.t < latest:
-                        text = "Some inputs overlap in time. A message in two of them counts twice."
-                        yield [Note(event.t, "file", "overlap", text)]
+        overlaps = _Overlaps()
+        for is_capture, files in groupby(self._files, key=lambda file: file.is_capture):
+            group = list(files)
+            if is_capture:
+                name = some(display_name(file.path) for file in group)
+                yield from overlaps.in_events(name, self._captures(group))
+                continue
+            for batch in self._recordings(group, overlaps):
                 yield batch
-                if self._should_stop() and not is_capture:
+                if self._should_stop():
                     return
 
     def _captures(self, group: Sequence[_File]) -> Iterator[list[Event]]:
-        files.load_scapy()
+        pcap.load_scapy()
         from .capture.decoder import decode
 
-        packets = chain.from_iterable(map(files.read, self._opened(group)))
-        if self.is_pipe:
-            return decode(files.as_it_arrives(packets, self._should_stop), self._namespace)
-        return decode(takewhile(lambda _: not self._should_stop(), packets), self._namespace)
+        paths = [file.path for file in group]
+        if any(file.pipe for file in group):
+            # Merging takes two passes, which a pipe does not allow.
+            overlaps = _Overlaps()
+            each = (overlaps.in_packets(display_name(path), self._packets(path)) for path in paths)
+            arrivals = as_it_arrives(chain.from_iterable(each), self._should_stop)
+        elif len(paths) > 1:
+            arrivals = self._until_stopped(merging.merge(paths, self._first_pass, self._packets))
+        else:
+            arrivals = self._until_stopped(self._packets(paths[0]))
+        return decode(arrivals, self._namespace)
 
-    def _recordings(self, group: Sequence[_File]) -> Iterator[list[Event]]:
+    def _until_stopped(self, arrivals: Iterator[Arrival]) -> Iterator[Arrival]:
+        return takewhile(lambda _: not self._should_stop(), arrivals)
+
+    def _first_pass(self, path: str) -> Iterator[Arrival]:
+        with closing(Input(path)) as source:
+            yield from self._until_stopped(pcap.read(source))
+
+    def _packets(self, path: str) -> Iterator[Arrival]:
+        with self._opened(path) as source:
+            yield from pcap.read(source)
+
+    def _recordings(self, group: Sequence[_File], overlaps: _Overlaps) -> Iterator[list[Event]]:
         if group[0].part > 1:
             text = (
                 f"{group[0].path} is part {group[0].part} of a rotated recording. "
                 "The parts before it were not given, or were not kept."
             )
-            yield [Note(group[0].start, "file", "part", text)]
-        for source in self._opened(group):
-            yield from recording.Reader(source)
+            yield [Note(group[0].start, Source.FILE, "part", text)]
+        for file in group:
+            with self._opened(file.path) as source:
+                yield from overlaps.in_events(source.name, _recording(source))

@@ -65,7 +65,7 @@ class _Checker:
     def end(self, *_):
         pass
 
-    close = end
+    close = alias = end
 
 
 def tcp(data):

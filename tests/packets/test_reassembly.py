@@ -6,6 +6,7 @@ from itertools import chain, pairwise
 
 import pytest
 
+from pidbox_probe.events import Packets
 from pidbox_probe.files.capture import frames, resp, tcp
 from pidbox_probe.files.capture.decoder import decode
 
@@ -21,7 +22,9 @@ def sample(name):
 
 
 def events(segments):
-    return list(chain.from_iterable(decode([wire.packets(segments)])))
+    """All but the account of the packets, which tells how they were cut."""
+    found = chain.from_iterable(decode([wire.packets(segments)]))
+    return [event for event in found if not isinstance(event, Packets)]
 
 
 def piece(segment, start, end):

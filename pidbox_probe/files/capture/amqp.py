@@ -1,4 +1,9 @@
-"""What one AMQP connection meant: control messages, heartbeats, consumers and closes."""
+"""What one AMQP connection meant: control messages, heartbeats, consumers and closes.
+
+Publishes, deliveries and acks are nearly all of the traffic, and have handlers of their own. The
+first two return a function for the content if it is one of Celery's messages, and None to skip it.
+A connection gets a worker's name when it binds a mailbox queue and then consumes from it.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,13 +12,14 @@ from typing import Any
 from pika import spec
 from pika.spec import Basic
 
-from ...events import Closed, Mailbox
+from ...events import Closed, Mailbox, Source
 from ...protocol import names
 from . import methods
 from .channel import Channel, Subscription
 from .frames import Frames, OnContent, OnMethod
+from .message_events import MessageEvents
 from .methods import MAX_ROUTE_BYTES, Route, text
-from .sightings import Peers, Sightings
+from .peers import Peers
 
 MAX_CHANNELS = 2048
 _OK = (0, 200)
@@ -21,9 +27,10 @@ _OK = (0, 200)
 
 class AmqpConnection:
     def __init__(
-        self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]
+        self, peers: Peers, messages: MessageEvents, on_damage: Callable[[float, str], None]
     ) -> None:
-        self._peers, self._sightings = peers, sightings
+        self._peers = peers
+        self._messages = messages
         self._channels: dict[int, Channel] = {}
         # By queue: the worker.
         self._mailboxes: dict[str, str] = {}
@@ -39,7 +46,7 @@ class AmqpConnection:
             if len(self._channels) >= MAX_CHANNELS:
                 del self._channels[next(iter(self._channels))]
             name = f"{self._peers.client}#{self._peers.serial}/{number}"
-            self._channels[number] = Channel(name, self._sightings.events, is_new)
+            self._channels[number] = Channel(name, self._messages.events, is_new)
         return self._channels[number]
 
     def _on_publish(self, side: int, _t: float, _number: int, payload: bytes) -> OnContent | None:
@@ -54,7 +61,8 @@ class AmqpConnection:
         peers.client_side = 1 - side
         peers.deliveries += 1
         route, tag = methods.deliver(payload)
-        channel, name = self._channels.get(number) or self._channel(number), route.consumer_tag
+        channel = self._channels.get(number) or self._channel(number)
+        name = route.consumer_tag
         if route.is_own:
             return None
         consumer = channel.consumers.get(name) or channel.consume(name, None, None)
@@ -80,12 +88,13 @@ class AmqpConnection:
         channel = self._channel(number, kind is spec.Channel.Open)
         client = self._peers.client
         if kind is spec.Queue.Bind:
-            control, queue = names.parse_exchange(text(method.exchange)), text(method.queue)
+            control = names.parse_exchange(text(method.exchange))
+            queue = text(method.queue)
             owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None
             if (
                 control
                 and owner
-                and self._sightings.wants(control[0])
+                and self._messages.wants(control[0])
                 and len(self._mailboxes) < 100
             ):
                 self._mailboxes[queue] = owner
@@ -121,22 +130,29 @@ class AmqpConnection:
         if owner := self._mailboxes.get(consumer.queue or ""):
             self._worker = owner
             self._peers.note_worker(owner)
-            self._sightings.events.append(Mailbox(t, "capture", owner, True))
+            self._messages.events.append(Mailbox(t, Source.CAPTURE, owner, True))
         if not tag.startswith(names.OWN_PREFIX):
             channel.announce(t, consumer, self._peers.client, self._worker)
 
     def _on_cancelled(self, t: float, consumer: Subscription | None) -> None:
         if consumer and (owner := self._mailboxes.pop(consumer.queue or "", None)):
-            self._sightings.events.append(Mailbox(t, "capture", owner, False))
+            self._messages.events.append(Mailbox(t, Source.CAPTURE, owner, False))
 
     def _closed(self, t: float, what: Any, method: Any, numbers: list[int]) -> None:
         channels = [self._channels.pop(number) for number in numbers]
         consumers = [one for channel in channels for one in channel.consumers.values()]
         if method and method.reply_code not in _OK:
             listed = tuple(one.id for one in consumers if one.is_listed and not one.no_ack)
-            why = text(method.reply_text)
-            self._sightings.events.append(
-                Closed(t, "capture", self._peers.client, what, method.reply_code, why, listed)
+            self._messages.events.append(
+                Closed(
+                    t,
+                    Source.CAPTURE,
+                    client=self._peers.client,
+                    what=what,
+                    code=method.reply_code,
+                    text=text(method.reply_text),
+                    consumers=listed,
+                )
             )
         for channel in channels:
             channel.close(t)
@@ -145,19 +161,22 @@ class AmqpConnection:
 
     def _follow(self, route: Route, consumer: Subscription | None) -> OnContent | None:
         """What to do with the content of a publish, or of a delivery to `consumer`."""
-        sightings, peers, read = self._sightings, self._peers, methods.message
+        messages = self._messages
+        peers = self._peers
+        read = methods.message
         if not route.control:
-            return partial(sightings.worker_event, read, consumer is None)
+            return partial(messages.worker_event, read, consumer is None)
         if route.direct:
-            namespace, is_reply = self._namespace_of(route.control), False
+            namespace = self._namespace_of(route.control)
+            is_reply = False
         else:
             namespace, is_reply = names.parse_exchange(route.control) or ("", False)
-        if not namespace or not sightings.wants(namespace):
+        if not namespace or not messages.wants(namespace):
             return None
         if is_reply:
-            return partial(sightings.replied, namespace, read, peers, consumer is None)
+            return partial(messages.replied, namespace, read, peers, consumer is None)
         if consumer is None:
-            return partial(sightings.published, namespace, read, peers, "", route.direct)
+            return partial(messages.published, namespace, read, peers, "", route.direct)
         queue = route.control if route.direct else consumer.queue
         worker = names.mailbox_owner(queue, namespace) if queue else None
         if queue and not worker:
@@ -165,10 +184,10 @@ class AmqpConnection:
         if worker and consumer.queue is None:
             # A direct message names the queue of a consumer from before the capture.
             consumer.queue = queue
-        return partial(sightings.delivered, namespace, read, peers, consumer.id, worker)
+        return partial(messages.delivered, namespace, read, peers, consumer.id, worker)
 
     def _namespace_of(self, mailbox: str) -> str:
-        known = (one for one in self._sightings.namespaces if names.mailbox_owner(mailbox, one))
+        known = (one for one in self._messages.namespaces if names.mailbox_owner(mailbox, one))
         return max(known, key=len, default=mailbox.removesuffix(names.SUFFIX).rpartition(".")[2])
 
     def gap(self, side: int) -> None:

@@ -1,10 +1,15 @@
-"""One AMQP channel's consumers: their prefetch windows, deliveries and acks."""
+"""One AMQP channel's consumers: their prefetch windows, deliveries and acks.
+
+Each delivery waits in a table, by its tag, until an ack, nack or reject settles it. That gives how
+long it was held. How many are unacked is known only for a consumer that was seen to start, on a
+channel that has had no gap; otherwise that count is None.
+"""
 
 from collections import OrderedDict
 from itertools import islice, takewhile
 from typing import Any
 
-from ...events import Ack, Consumer, Event, Handed
+from ...events import Ack, Consumer, Event, Handed, Source
 from ...protocol import names
 
 MAX_UNACKED = 100_000
@@ -21,14 +26,18 @@ class Subscription:
     def __init__(
         self, name: str, queue: str | None, no_ack: bool | None, limit: int | None
     ) -> None:
-        self.id, self.queue, self.no_ack, self.limit = name, queue, no_ack, limit
+        self.id = name
+        self.queue = queue
+        self.no_ack = no_ack
+        self.limit = limit
         self.unacked = 0
         self.is_listed = False
 
 
 class Channel:
     def __init__(self, name: str, events: list[Event], is_new: bool) -> None:
-        self._name, self._events = name, events
+        self._name = name
+        self._events = events
         # For each consumer that starts later, and for all together. 0 is no limit.
         self._each = self._shared = 0 if is_new else None
         self._is_exact = True
@@ -45,7 +54,9 @@ class Channel:
 
     def _prefetch(self, consumer: Subscription) -> int | None:
         limits = [limit for limit in (consumer.limit, self._shared) if limit]
-        return min(limits) if limits else None if consumer.limit is None else 0
+        if limits:
+            return min(limits)
+        return None if consumer.limit is None else 0
 
     def announce(self, t: float, consumer: Subscription, client: str, worker: str | None) -> None:
         """Mailboxes and reply queues are reported as commands and replies instead."""
@@ -55,13 +66,13 @@ class Channel:
             self._events.append(
                 Consumer(
                     t,
-                    "capture",
-                    consumer.id,
-                    client,
-                    consumer.queue,
-                    prefetch,
-                    consumer.no_ack,
-                    worker,
+                    Source.CAPTURE,
+                    consumer=consumer.id,
+                    client=client,
+                    queue=consumer.queue,
+                    prefetch_count=prefetch,
+                    no_ack=consumer.no_ack,
+                    worker=worker,
                 )
             )
 
@@ -74,7 +85,8 @@ class Channel:
         return [one for one in self.consumers.values() if one.is_listed and not one.no_ack]
 
     def _is_full(self, consumer: Subscription, share: float) -> bool:
-        own, shared = consumer.limit, self._shared
+        own = consumer.limit
+        shared = self._shared
         if own and consumer.unacked >= share * own:
             return True
         return len(self._unacked) >= share * shared if shared else False
@@ -82,14 +94,25 @@ class Channel:
     def deliver(self, t: float, consumer: Subscription, tag: int, redelivered: bool) -> None:
         if len(self._unacked) >= MAX_UNACKED:
             self.lose_track()
-        is_counted, is_full = self._is_exact and consumer.queue is not None, False
+        is_counted = self._is_exact and consumer.queue is not None
+        is_full = False
         if not consumer.no_ack:
             consumer.unacked += 1
             self._unacked[tag] = (t, consumer, False)
             if is_counted and self._is_full(consumer, FULL):
-                self._unacked[tag], is_full = (t, consumer, True), self._is_full(consumer, 1)
+                self._unacked[tag] = (t, consumer, True)
+                is_full = self._is_full(consumer, 1)
         unacked = consumer.unacked if is_counted else None
-        self._events.append(Handed(t, "capture", consumer.id, unacked, is_full, redelivered))
+        self._events.append(
+            Handed(
+                t,
+                Source.CAPTURE,
+                consumer=consumer.id,
+                unacked=unacked,
+                full=is_full,
+                redelivered=redelivered,
+            )
+        )
 
     def settle(self, t: float, tag: int, multiple: bool, outcome: Any) -> None:
         """With `multiple`, tag 0 means all."""
@@ -101,7 +124,8 @@ class Channel:
             for each in tags:
                 self._release(t, each, outcome, was_full[unacked[each][1]], 0)
         elif tag in unacked:
-            consumer, overtook = unacked[tag][1], 0
+            consumer = unacked[tag][1]
+            overtook = 0
             if next(iter(unacked)) != tag and consumer.queue is not None:
                 overtook = sum(1 for _ in takewhile(tag.__gt__, islice(unacked, 1000)))
             self._release(t, tag, outcome, self._is_full(consumer, FULL), overtook)
@@ -110,10 +134,20 @@ class Channel:
         since, consumer, met_full = self._unacked.pop(tag)
         consumer.unacked -= 1
         is_counted = self._is_exact and consumer.queue is not None
-        left, full = (consumer.unacked, was_full or met_full) if is_counted else (None, met_full)
         # Several times as fast as round().
         held_s = int((t - since) * 1e6 + 0.5) / 1e6 if t > since else 0.0
-        self._events.append(Ack(t, "capture", consumer.id, held_s, outcome, left, full, overtook))
+        self._events.append(
+            Ack(
+                t,
+                Source.CAPTURE,
+                consumer=consumer.id,
+                held_s=held_s,
+                outcome=outcome,
+                unacked=consumer.unacked if is_counted else None,
+                full=met_full or (was_full and is_counted),
+                overtook=overtook,
+            )
+        )
 
     def lose_track(self) -> None:
         """After a gap, what is unacked can no longer be counted."""

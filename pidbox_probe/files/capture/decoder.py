@@ -1,145 +1,148 @@
-"""Packets to events. A connection's protocol is told by its bytes, never by its port."""
+"""Packets to events: puts the stages together, and says what the capture could show."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import count
+from math import inf
 from operator import itemgetter
 
-from ...events import MAX_TIME, Connection, Coverage, Event, Gap, Note, Started, Stopped
-from . import link
-from .amqp import AmqpConnection
-from .files import PAUSE_S, Arrival
-from .frames import next_frame
-from .redis import RedisConnection
-from .resp import ARRAY_START
-from .sightings import Peers, Sightings
+from ...events import MAX_TIME, Coverage, Event, Note, Packets, Replies, Source, Started, Stopped
+from .arrivals import PAUSE_S, Arrival
+from .link import Dissector, Packet
+from .message_events import MessageEvents
+from .peers import Peers
+from .proxies import Proxies
+from .stream import Stream
 from .tcp import Reassembler
 
-# A stream that shows neither protocol in this many bytes is left alone.
-MAX_UNIDENTIFIED_BYTES = 32 * 2**20
+KEPT_UDP_PORTS = 10
 _LAST_TIME = MAX_TIME - 1.0
-_time, _link_type = itemgetter(0), itemgetter(1)
-_TLS_RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
-_OTHER_PROTOCOL = re.compile(rb"SSH-|HTTP/1|(?:GET|POST|PUT|HEAD) /|PRI \* HTTP")
+_SOURCES = (Source.CAPTURE,)
+_time = itemgetter(0)
 
 
-class _Stream:
-    """Reads one TCP connection."""
-
-    def __init__(self, peers: Peers, sightings: Sightings) -> None:
-        self._peers, self._sightings = peers, sightings
-        self._protocol: str | None = None
-        self._meaning: AmqpConnection | RedisConnection | None = None
-        self._unread = [b"", b""]
-        self._bytes = self._tls_records = 0
-        self._gap_until = 0.0
-        self._early_gap: Gap | None = None
-        self.sinks: list[Callable[[float, bytes], None]] = [
-            partial(self._identify, side) for side in (0, 1)
-        ]
-
-    def _identify(self, side: int, t: float, new: bytes) -> None:
-        if self._protocol:
-            return
-        self._bytes += len(new)
-        data = self._unread[side] + new
-        keep_from, is_amqp = next_frame(data)
-        array = ARRAY_START.search(data)
-        if self._bytes == len(new) and _OTHER_PROTOCOL.match(data):
-            self._protocol = "other"
-        elif is_amqp or array:
-            is_amqp = is_amqp and not (array and array.start() < keep_from)
-            self._protocol, kind = (
-                ("amqp", AmqpConnection) if is_amqp else ("redis", RedisConnection)
-            )
-            self._meaning = kind(self._peers, self._sightings, self._on_damage)
-            if self._early_gap:
-                self._sightings.events.append(self._early_gap)
-            self.sinks = [one.feed for one in self._meaning.sides]
-            self.sinks[1 - side](t, self._unread[1 - side])
-            self.sinks[side](t, data)
-        else:
-            self._tls_records += bool(_TLS_RECORD.match(new))
-            if self._tls_records >= 3 or self._bytes > MAX_UNIDENTIFIED_BYTES:
-                self._protocol = "tls" if self._tls_records else "other"
-        self._unread[side] = (
-            b"" if self._protocol else data[max(min(keep_from, len(data) - 20), 0) :]
-        )
-
-    def _on_damage(self, t: float, reason: str) -> None:
-        # One gap a second is enough for a stream that is damaged throughout.
-        if t > self._gap_until:
-            self._gap_until = min(t + 1, MAX_TIME)
-            self._sightings.events.append(Gap(t, "capture", reason, until=self._gap_until))
-
-    def gap(self, t: float, side: int, reason: str) -> None:
-        if self._meaning:
-            self._meaning.gap(side)
-            self._on_damage(t, reason)
-        else:
-            self._unread[side] = b""
-            self._early_gap = Gap(
-                self._early_gap.t if self._early_gap else t, "capture", reason, until=t
-            )
-
-    def end(self, t: float) -> None:
-        if self._meaning:
-            self._meaning.end(t)
-
-    def close(self, t: float, total_bytes: int) -> None:
-        peers, events = self._peers, self._sightings.events
-        protocol = self._protocol or ("tls" if self._tls_records else "other")
-        if self._protocol is None and protocol == "other" and self._early_gap:
-            # Too little of it was captured to tell that it was not a broker's.
-            events.append(self._early_gap)
-        if total_bytes:
-            counts = (peers.control_bytes, peers.publishes, peers.deliveries, peers.acks)
-            ends, workers = (peers.client, peers.server), tuple(peers.workers)
-            events.append(Connection(t, "capture", *ends, protocol, total_bytes, *counts, workers))
-
-
-def _with_sane_times(packets: list[link.Packet], now: float) -> Iterator[link.Packet]:
+def _with_sane_times(packets: list[Packet], now: float) -> Iterator[Packet]:
     for t, link_type, data in packets:
         now = t if 0 <= t < _LAST_TIME else now
         yield now, link_type, data
 
 
+class _Decoder:
+    def __init__(self, namespace: str | None) -> None:
+        self._namespace = namespace
+        self._messages = MessageEvents(namespace)
+        # Every stage adds to this one list.
+        self._events = self._messages.events
+        self._dissector = Dissector()
+        self._proxies = Proxies(self._events)
+        self._reassembler = Reassembler(self._open_stream)
+        self._serials = count(1)
+        self._named_link_types: set[int] = set()
+        self._start: float | None = None
+        self._claimed: Replies | None = None
+        # The time of the latest event that was handed out, of the latest packet, and since then.
+        self._shown_t = 0.0
+        self._now = 0.0
+        self._idle_s = 0.0
+
+    def _open_stream(self, first: str, second: str) -> Stream:
+        return Stream(Peers(next(self._serials), first, second), self._messages, self._proxies)
+
+    def feed(self, arrival: Arrival) -> list[Event]:
+        opening: list[Event] = []
+        if not isinstance(arrival, list):
+            self._proxies.call(self._now, lambda _t: self._events.append(arrival))
+        elif arrival:
+            packets = self._advance_clock(arrival)
+            if self._start is None:
+                self._start = self._shown_t = packets[0][0]
+                opening.append(Started(self._start, Source.CAPTURE, namespace=self._namespace))
+            self._reassembler.feed(self._dissector.segments(packets))
+            self._name_unknown_link_types()
+            self._proxies.release(self._now)
+        else:
+            self._idle_s += PAUSE_S
+            self._reassembler.sweep(self._now + self._idle_s)
+            self._proxies.release(self._now + self._idle_s)
+        return opening + self._take_events()
+
+    def finish(self) -> list[Event]:
+        self._reassembler.finish(self._now)
+        self._proxies.release(inf)
+        events = self._take_events()
+        if self._claimed is None:
+            events.append(
+                Coverage(
+                    self._now,
+                    Source.CAPTURE,
+                    commands=False,
+                    deliveries="unknown",
+                    replies="none",
+                    sources=_SOURCES,
+                )
+            )
+        return [*events, self._account(), Stopped(self._now, Source.CAPTURE)]
+
+    def _advance_clock(self, packets: list[Packet]) -> list[Packet]:
+        """Returns the packets, with any impossible time replaced by the one before it."""
+        # Sorting times that are nearly in order is faster than min and max.
+        times = sorted(map(_time, packets))
+        latest = times[-1]
+        if times[0] < 0 or latest >= _LAST_TIME:
+            packets = list(_with_sane_times(packets, self._now))
+            latest = max(map(_time, packets))
+        self._now = max(self._now, latest)
+        self._idle_s = 0.0
+        return packets
+
+    def _name_unknown_link_types(self) -> None:
+        unknown = self._dissector.unknown_link_types
+        for link_type in sorted(unknown - self._named_link_types):
+            self._named_link_types.add(link_type)
+            text = (
+                f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
+                "interface, or with -i any."
+            )
+            self._events.append(Note(self._now, Source.CAPTURE, "link", text))
+
+    def _take_events(self) -> list[Event]:
+        events = [*self._new_coverage(), *self._events]
+        self._events.clear()
+        if events:
+            self._shown_t = events[-1].t
+        return events
+
+    def _new_coverage(self) -> Iterator[Coverage]:
+        """Nothing is claimed before there is broker traffic, and less after unreadable packets."""
+        replies: Replies = "partial" if self._dissector.unreadable else "complete"
+        if self._proxies.has_broker_traffic and replies != self._claimed:
+            self._claimed = replies
+            yield Coverage(
+                self._shown_t,
+                Source.CAPTURE,
+                commands=True,
+                deliveries="observed",
+                replies=replies,
+                sources=_SOURCES,
+            )
+
+    def _account(self) -> Packets:
+        dissector = self._dissector
+        udp_ports = dissector.udp_ports.most_common(KEPT_UDP_PORTS)
+        return Packets(
+            self._now,
+            Source.CAPTURE,
+            read=dissector.read,
+            copies=self._reassembler.copies,
+            translated_connections=self._reassembler.translated_connections,
+            tunnelled=dict(dissector.tunnelled),
+            skipped=dict(dissector.skipped),
+            unreadable=dissector.unreadable,
+            udp_ports={str(port): packets for port, packets in udp_ports},
+        )
+
+
 def decode(arrivals: Iterable[Arrival], namespace: str | None = None) -> Iterator[list[Event]]:
     """Yields the events of each arrival."""
-    sightings, serials = Sightings(namespace), count(1)
-    streams = Reassembler(
-        lambda first, second: _Stream(Peers(next(serials), first, second), sightings)
-    )
-    events, unknown_links = sightings.events, set[int]()
-    now = idle_s = 0.0
-    has_started = False
-    for packets in arrivals:
-        if not isinstance(packets, list):
-            events.append(packets)
-        elif not packets:
-            idle_s += PAUSE_S
-            streams.sweep(now + idle_s)
-        else:
-            times = sorted(map(_time, packets))
-            if times[0] < 0 or (latest := times[-1]) >= _LAST_TIME:
-                packets = list(_with_sane_times(packets, now))
-                latest = max(map(_time, packets))
-            now, idle_s = max(now, latest), 0.0
-            if not has_started:
-                has_started, t = True, packets[0][0]
-                events.append(Started(t, "capture", "", "", namespace))
-                events.append(Coverage(t, "capture", True, "observed", "complete", ("capture",)))
-            streams.feed(segments := link.segments(packets))
-            for link_type in map(_link_type, packets) if len(segments) < len(packets) else ():
-                if link_type not in link.LINK_TYPES and link_type not in unknown_links:
-                    unknown_links.add(link_type)
-                    text = (
-                        f"Packets of link type {link_type} were skipped. Capture on an Ethernet "
-                        "interface, or with -i any."
-                    )
-                    events.append(Note(now, "capture", "link", text))
-        yield events[:]
-        events.clear()
-    streams.finish(now)
-    yield [*events, Stopped(now, "capture")]
+    decoder = _Decoder(namespace)
+    yield from map(decoder.feed, arrivals)
+    yield decoder.finish()

@@ -1,5 +1,8 @@
 """Splits one direction of an AMQP 0-9-1 connection into methods and wanted messages.
 
+A frame is a type, a channel, a length, a payload and an end byte. A message is a method frame, then
+a header frame and body frames on the same channel, and frames of other channels may come between.
+
 Bytes may come in any pieces, and may begin anywhere: out of step, it looks for the next frame.
 The content of a message is skipped, never buffered, unless the handler of its method asks for it.
 """
@@ -16,7 +19,11 @@ MAX_FRAME_BYTES = 128 * 2**20
 MAX_METHOD_BYTES = 131_072
 GREETING = b"AMQP\x00\x00\x09\x01"
 
-METHOD, HEADER, BODY, HEARTBEAT, _BAD = 1, 2, 3, 8, 0
+METHOD = 1
+HEADER = 2
+BODY = 3
+HEARTBEAT = 8
+_BAD = 0
 _END = 0xCE
 _header = Struct("!BHI").unpack_from
 _index = Struct("!I").unpack_from
@@ -58,11 +65,12 @@ def next_frame(data: bytes, at: int = 0) -> tuple[int, bool]:
     return max(len(data) - 10, at), False
 
 
-class _Partial:
+class _PartialContent:
     __slots__ = ("done", "left", "parts", "properties", "size", "wire_bytes")
 
     def __init__(self, done: OnContent, wire_bytes: int) -> None:
-        self.done, self.wire_bytes = done, wire_bytes
+        self.done = done
+        self.wire_bytes = wire_bytes
         self.properties: bytes | None = None
         self.parts: list[bytes] = []
         self.size = self.left = 0
@@ -74,14 +82,18 @@ class Frames:
     def __init__(
         self, side: int, handlers: Mapping[int, OnMethod], on_damage: Callable[[float, str], None]
     ) -> None:
-        self._side, self._handlers, self._on_damage = side, handlers, on_damage
+        self._side = side
+        self._handlers = handlers
+        self._on_damage = on_damage
         self.reset()
 
     def reset(self) -> None:
+        # Whether it knows where frames start, and whether the next byte starts one.
         self._in_step = self._at_frame = False
         self._parts: list[bytes] = []
+        # The bytes that the frame in `_parts` lacks, and those left of a frame that is skipped.
         self._need = self._skip = 0
-        self._contents: dict[int, _Partial] = {}
+        self._contents: dict[int, _PartialContent] = {}
 
     def feed(self, t: float, data: bytes) -> None:
         at = 0
@@ -92,16 +104,20 @@ class Frames:
                 return
             if self._parts:
                 data = b"".join([*self._parts, data])
-            at, self._parts, self._need, self._skip = self._skip, [], 0, 0
+            at = self._skip
+            self._parts = []
+            self._need = self._skip = 0
             if not self._in_step:
                 at = self._find_step(data, at)
-        contents, size = self._contents, len(data)
+        contents = self._contents
+        size = len(data)
         last = size - 8 if self._in_step else -1
         while at <= last:
             try:
                 kind, channel, length, index = _header_and_index(data, at)
             except error:
-                (kind, channel, length), index = _header(data, at), 0
+                kind, channel, length = _header(data, at)
+                index = 0
             end = at + 7 + length
             if end < size and data[end] != _END:
                 kind = _BAD
@@ -165,7 +181,7 @@ class Frames:
                 content = data[end + 20 : body_at - 8], data[body_at:body_end], 0
                 done(t, content, body_end + 1 - at)
                 return body_end
-        self._contents[channel] = _Partial(done, end + 1 - at)
+        self._contents[channel] = _PartialContent(done, end + 1 - at)
         return end
 
     def _find_step(self, data: bytes, at: int) -> int:

@@ -76,12 +76,12 @@ def route(payload: bytes) -> Route:
     control = text(target) if isinstance(target, str) and target.endswith(names.SUFFIX) else None
     consumer_tag = text(getattr(method, "consumer_tag", ""))
     return Route(
-        bool(control) or method.routing_key in _WORKER_EVENTS,
-        control,
-        not method.exchange,
-        consumer_tag,
-        consumer_tag.startswith(names.OWN_PREFIX),
-        getattr(method, "redelivered", False),
+        is_wanted=bool(control) or method.routing_key in _WORKER_EVENTS,
+        control=control,
+        direct=not method.exchange,
+        consumer_tag=consumer_tag,
+        is_own=consumer_tag.startswith(names.OWN_PREFIX),
+        redelivered=getattr(method, "redelivered", False),
     )
 
 

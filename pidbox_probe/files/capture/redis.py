@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from ...events import Mailbox
-from ...protocol import messages, names, values
+from ...events import Mailbox, Source
+from ...protocol import names, values
+from ...protocol.messages import unwrap
+from .message_events import MessageEvents
+from .peers import Peers
 from .resp import Resp
-from .sightings import Peers, Sightings
 
 _SUFFIX = names.SUFFIX.encode()
 _WORKER_EVENTS = (b"/worker.heartbeat", b"/worker.online", b"/worker.offline")
@@ -18,13 +20,15 @@ _BINDING_CHANGES = {b"SADD": True, b"EVALSHA": True, b"SREM": False}
 
 class RedisConnection:
     def __init__(
-        self, peers: Peers, sightings: Sightings, on_damage: Callable[[float, str], None]
+        self, peers: Peers, messages: MessageEvents, on_damage: Callable[[float, str], None]
     ) -> None:
-        self._peers, self._sightings = peers, sightings
+        self._peers = peers
+        self._messages = messages
         self.sides = [Resp(partial(self._on_array, side), on_damage) for side in (0, 1)]
 
     def _on_array(self, side: int, t: float, items: list[bytes], size: int) -> None:
-        peers, word = self._peers, items[0][:10].upper()
+        peers = self._peers
+        word = items[0][:10].upper()
         if word == b"PUBLISH" and len(items) == 3:
             peers.client_side = side
             peers.publishes += 1
@@ -48,40 +52,39 @@ class RedisConnection:
     def _on_broadcast(
         self, t: float, channel: bytes, data: bytes, size: int, published: bool
     ) -> None:
-        peers, sightings, read = self._peers, self._sightings, messages.unwrap
+        peers = self._peers
+        messages = self._messages
         if channel.endswith(_WORKER_EVENTS):
-            sightings.worker_event(read, published, t, data, size)
+            messages.worker_event(unwrap, published, t, data, size)
         elif channel.endswith(_SUFFIX):
             control = names.parse_exchange(names.redis_channel_exchange(values.name(channel) or ""))
-            if control and sightings.wants(control[0]):
+            if control and messages.wants(control[0]):
                 # Through Sentinel one command may be published under both spellings.
                 via = "{db}" if b"/{db}." in channel else ""
                 if published:
-                    sightings.published(control[0], read, peers, via, False, t, data, size)
+                    messages.published(control[0], unwrap, peers, via, False, t, data, size)
                 else:
-                    sightings.delivered(
-                        control[0], read, peers, peers.client + via, None, t, data, size
+                    messages.delivered(
+                        control[0], unwrap, peers, peers.client + via, None, t, data, size
                     )
 
     def _on_reply(self, t: float, key: bytes, data: bytes, size: int, published: bool) -> None:
         namespace = (
             names.reply_queue_namespace(values.name(key) or "") if key.endswith(_SUFFIX) else None
         )
-        if namespace and self._sightings.wants(namespace):
-            self._sightings.replied(
-                namespace, messages.unwrap, self._peers, published, t, data, size
-            )
+        if namespace and self._messages.wants(namespace):
+            self._messages.replied(namespace, unwrap, self._peers, published, t, data, size)
 
     def _on_binding(self, t: float, items: list[bytes], exists: bool) -> None:
         match = next(filter(None, (_BINDINGS_KEY.search(item[-400:]) for item in items)), None)
         namespace = values.name(match[1]) if match else None
-        if namespace and self._sightings.wants(namespace):
+        if namespace and self._messages.wants(namespace):
             for item in items:
                 binding = names.split_mailbox_binding(item[:1000].decode(errors="replace"))
                 is_key = _BINDINGS_KEY.search(item[-400:])
                 if binding and not is_key and (owner := names.mailbox_owner(binding[1], namespace)):
-                    self._sightings.events.append(
-                        Mailbox(t, "capture", values.name(owner) or "", exists)
+                    self._messages.events.append(
+                        Mailbox(t, Source.CAPTURE, values.name(owner) or "", exists)
                     )
 
     def gap(self, side: int) -> None:

@@ -1,5 +1,8 @@
 """Splits one direction of a Redis connection, RESP2 or RESP3, into its top-level arrays.
 
+Each element starts with a line that has its type and, for a string or a list, its length. A stack
+holds how many elements each open list still lacks, and an array is whole when the stack is empty.
+
 Bytes may come in any pieces, and may begin anywhere: out of step, it looks for the next array.
 Only the first few strings of an array are kept; anything else in it becomes b"".
 """
@@ -16,7 +19,9 @@ MAX_DEPTH = 32
 KEPT_ITEMS = 10
 
 ARRAY_START = re.compile(rb"[*>]\d{1,4}\r\n\$\d{1,9}\r\n")
-_STRINGS, _LISTS, _MAPS = b"$!=", b"*>~", b"%|"
+_STRINGS = b"$!="
+_LISTS = b"*>~"
+_MAPS = b"%|"
 _SIMPLE = b"+-:_,#("
 
 
@@ -26,7 +31,8 @@ class Resp:
         on_array: Callable[[float, list[bytes], int], None],
         on_damage: Callable[[float, str], None],
     ) -> None:
-        self._on_array, self._on_damage = on_array, on_damage
+        self._on_array = on_array
+        self._on_damage = on_damage
         self.reset()
 
     def reset(self) -> None:
@@ -46,15 +52,18 @@ class Resp:
             self._need -= len(data)
             if self._need > 0:
                 return
-            data, self._parts = b"".join(self._parts), []
-        size, self._need = len(data), 0
+            data = b"".join(self._parts)
+            self._parts = []
+        size = len(data)
+        self._need = 0
         while at < size:
             if not self._in_step:
                 match = ARRAY_START.search(data, at)
                 if match is None:
                     at = max(size - 20, at)
                     break
-                at, self._in_step = match.start(), True
+                at = match.start()
+                self._in_step = True
             try:
                 after = self._step(t, data, at)
             except ValueError as why:
@@ -75,14 +84,17 @@ class Resp:
             if len(data) - at > MAX_LINE_BYTES:
                 raise ValueError("an overlong line")
             return None
-        kind, after, value = data[at], line_end + 2, b""
+        kind = data[at]
+        after = line_end + 2
+        value = b""
         if kind in _STRINGS or kind in _LISTS or kind in _MAPS:
             digits = data[at + 1 : line_end]
             if not (len(digits) <= 12 and (digits.isdigit() or digits == b"-1")):
                 raise ValueError("a bad length")
             length = int(digits)
             if kind in _STRINGS and length >= 0:
-                start, after = after, after + length + 2
+                start = after
+                after += length + 2
                 if length > MAX_STRING_BYTES:
                     self._on_damage(t, "an oversized Redis value")
                 elif len(self._open) == 1 and len(self._items) < KEPT_ITEMS:
@@ -115,6 +127,8 @@ class Resp:
             if open_[-1]:
                 return
             open_.pop()
-        items, wire_bytes = self._items, self._wire_bytes
-        self._items, self._wire_bytes = [], 0
+        items = self._items
+        wire_bytes = self._wire_bytes
+        self._items = []
+        self._wire_bytes = 0
         self._on_array(t, items, wire_bytes)

@@ -1,29 +1,47 @@
 """TCP segments to ordered bytes, with a gap wherever some are missing.
 
-A direction *waits* while it has a hole, while it answers bytes that were not seen yet, and briefly
-at its first bytes if its SYN was not seen. While any waits, the bytes of all others are held back
-too, so that a reader sees a message before what it caused.
+Each direction of a connection knows the sequence number that it expects next. A segment with that
+number goes straight to the connection's reader. One with a lower number was seen before, and is
+counted as a copy. One with a higher number is kept until the hole before it is filled.
+
+A direction *waits* in three cases: it has a hole; it acknowledges bytes of the other direction that
+were not seen yet; or its SYN was not seen and its first bytes are less than a moment old, so that
+earlier ones may still come. While any direction waits, the bytes of all the others are held back
+too, and later released in the order of their times. A reader therefore sees a message before the
+messages that it caused. A wait that runs out becomes a gap.
+
+NAT changes addresses and ports, but not sequence numbers. Each end picks its first number at
+random, so a segment's seq and ack together, its *position*, are 64 bits that no other connection
+has. When a recent position shows again under other addresses, the two connections are one. From
+then on the second pair of addresses is an alias of the first, and its segments are mere copies.
 """
 
 import heapq
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import count, islice
 from math import inf
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from . import link
 from .link import ACK, FIN, RST, SYN, Segment
 
 MAX_CONNECTIONS = 50_000
 MAX_WAITING_BYTES = 16 * 2**20
+# A copy under other addresses is recognised if it comes within this many segments.
+REMEMBERED_POSITIONS = 20_000
+MAX_ALIASES = 16
 HOLE_WAIT_S = 3.0
 START_WAIT_S = 0.1
 # Retransmissions may follow a FIN.
 LINGER_S = 5.0
 _SWEEP_S = 0.05
-_WRAP, _HALF = 2**32 - 1, 2**31
+_WRAP = 2**32 - 1
+_HALF = 2**31
+# Sequence numbers this far apart are not of one connection.
 _FAR = 2**28
-_OVERHEAD = 200
+_NEAR_ZERO = 2**20
+# About what Python needs to keep a segment, besides its payload.
+_OVERHEAD_BYTES = 200
 _IS_ORDINARY = [flags & (SYN | ACK | FIN | RST) == ACK for flags in range(256)]
 _MISSING = "packets are missing from the capture"
 
@@ -34,35 +52,64 @@ class Reader(Protocol):
     # By side. A reader may change them as it learns what the bytes are.
     sinks: list[Callable[[float, bytes], None]]
 
+    def alias(self, first: str, second: str) -> None: ...
     def gap(self, t: float, side: int, reason: str) -> None: ...
     def end(self, t: float) -> None: ...
     def close(self, t: float, total_bytes: int) -> None: ...
 
 
+class _Pending(NamedTuple):
+    t: float
+    payload: bytes
+    cut: int
+    ack: int | None
+
+
 class _Direction:
     __slots__ = (
-        *("key", "reader", "side", "peer", "next", "isn", "ack"),
+        *("key", "aliases", "reader", "serial", "side", "peer", "next", "isn", "ack"),
         *("pending", "order", "origin", "t", "since", "size"),
     )
     peer: "_Direction"
 
-    def __init__(self, key: bytes, reader: Reader, side: int) -> None:
-        self.key, self.reader, self.side = key, reader, side
+    def __init__(self, key: bytes, reader: Reader, serial: int, side: int) -> None:
+        self.key = key
+        self.aliases: list[bytes] = []
+        self.reader = reader
+        self.serial = serial
+        self.side = side
+        # The seq that is expected, the seq of the SYN, and the latest ack.
         self.next: int | None = None
         self.isn: int | None = None
         self.ack: int | None = None
-        # By seq: time, payload, bytes cut off, ack.
-        self.pending: dict[int, tuple[float, bytes, int, int | None]] = {}
-        # A heap of the pending seqs, each as its distance from the first that had to wait.
+        # By seq: the segments that have to wait.
+        self.pending: dict[int, _Pending] = {}
+        # A heap of the pending seqs, each as its distance from `origin`, the first that waited.
         self.order: list[int] = []
-        self.t = self.since = 0.0
-        self.size = self.origin = 0
+        self.origin = 0
+        # The time of the latest bytes that were delivered, and the time at which the wait began.
+        self.t = 0.0
+        self.since = 0.0
+        self.size = 0
+
+    @property
+    def connection_bytes(self) -> int:
+        return self.size + self.peer.size
 
     def lowest(self) -> int:
         return (self.origin + self.order[0]) & _WRAP
 
     def give(self, t: float, data: bytes) -> None:
         self.reader.sinks[self.side](t, data)
+
+
+def position(seq: int, ack: int) -> int:
+    return ack << 32 | seq
+
+
+def is_made_up(seq: int, ack: int) -> bool:
+    """Tools that make up captures start every connection near 0, so their positions repeat."""
+    return abs(_ahead(seq, 0)) < _NEAR_ZERO and abs(_ahead(ack, 0)) < _NEAR_ZERO
 
 
 def _ahead(seq: int, of: int) -> int:
@@ -78,18 +125,31 @@ class Reassembler:
     def __init__(self, open_reader: Callable[[str, str], Reader]) -> None:
         self._open_reader = open_reader
         self._directions: dict[bytes, _Direction] = {}
+        self._aliases: dict[bytes, _Direction] = {}
+        # By position: the key of the direction that showed it first.
+        self._positions: dict[int, bytes] = {}
         self._waiting: dict[_Direction, None] = {}
         self._ended: dict[_Direction, float] = {}
+        # A heap of calls to readers: time, order, method, arguments and weight in bytes.
         self._held: list[tuple[float, int, Callable[..., None], tuple[Any, ...], int]] = []
         self._order = count()
         self._bytes = 0
         self._next_sweep = 0.0
+        self.copies = 0
+        self.translated_connections = 0
 
     def feed(self, segments: Iterable[Segment]) -> None:
+        if len(self._positions) > 2 * REMEMBERED_POSITIONS:
+            # Forgetting many at once costs far less than forgetting one for each segment.
+            older = len(self._positions) - REMEMBERED_POSITIONS
+            self._positions = dict(islice(self._positions.items(), older, None))
+        directions = self._directions
+        first_to_show = self._positions.setdefault
         # Until then, no wait runs out and nothing is held back.
-        directions, calm_until = self._directions, -inf
+        calm_until = -inf
         for t, key, seq, ack, flags, payload, cut in segments:
             one = directions.get(key)
+            # Nearly every segment is simply the next one, and takes this short way.
             if (
                 t < calm_until
                 and one is not None
@@ -97,6 +157,7 @@ class Reassembler:
                 and _IS_ORDINARY[flags]
                 and (ack == one.peer.next or not _acks_unseen(one, ack))
                 and not cut
+                and (not payload or first_to_show(position(seq, ack), key) is key)
             ):
                 one.ack = ack
                 if payload:
@@ -112,20 +173,30 @@ class Reassembler:
             self._on_segment(t, key, seq, ack, flags, payload, cut)
             calm_until = -inf if self._waiting or self._held else self._next_sweep
 
+    def _find(self, key: bytes) -> _Direction | None:
+        return self._directions.get(key) or self._aliases.get(key)
+
     def _on_segment(
         self, t: float, key: bytes, seq: int, ack: int, flags: int, payload: bytes, cut: int
     ) -> None:
-        one = self._directions.get(key)
-        if flags & SYN:
-            one, seq = self._on_syn(t, one or self._open(t, key), seq), (seq + 1) & _WRAP
-        elif one is None:
-            if not (payload or cut):
+        one = self._find(key)
+        has_data = bool(payload or cut)
+        if one is None:
+            if not (has_data or flags & SYN):
                 return
             one = self._open(t, key)
+        if flags & SYN:
+            one = self._on_syn(t, one, key, seq)
         if flags & ACK:
+            if has_data or flags & SYN:
+                one = self._merge_if_copy(t, one, seq, ack)
             one.ack = ack
-        if (payload or cut) and not flags & RST:
+        if flags & SYN:
+            seq = (seq + 1) & _WRAP
+        if has_data and not flags & RST:
             self._on_payload(t, one, seq, payload, cut)
+        elif key != one.key and not flags & SYN:
+            self.copies += 1
         if flags & (FIN | RST):
             first = one.peer if one.side else one
             if first not in self._ended:
@@ -142,22 +213,68 @@ class Reassembler:
             self._close(t, oldest)
         back = link.reverse(key)
         reader = self._open_reader(link.source(key), link.source(back))
-        one, peer = _Direction(key, reader, 0), _Direction(back, reader, 1)
-        one.peer, peer.peer = peer, one
-        self._directions[back] = peer
+        serial = next(self._order)
+        one = _Direction(key, reader, serial, side=0)
+        one.peer = _Direction(back, reader, serial, side=1)
+        one.peer.peer = one
+        self._directions[back] = one.peer
         self._directions[key] = one
         return one
 
-    def _on_syn(self, t: float, one: _Direction, isn: int) -> _Direction:
-        if one.isn != isn:
-            fits = all(0 < _ahead(seq, isn) < _FAR for seq in one.pending)
-            if one.next is not None or not fits:
-                # The port is in use again.
-                self._close(t, one)
-                one = self._open(t, one.key)
-            one.isn, one.next = isn, (isn + 1) & _WRAP
-            self._catch_up(one)
+    def _on_syn(self, t: float, one: _Direction, key: bytes, isn: int) -> _Direction:
+        if one.isn == isn:
+            self.copies += 1
+            return one
+        fits = all(0 < _ahead(seq, isn) < _FAR for seq in one.pending)
+        if one.next is not None or not fits:
+            # The port is in use again.
+            self._close(t, one)
+            one = self._open(t, key)
+        one.isn = isn
+        one.next = (isn + 1) & _WRAP
+        self._catch_up(one)
         return one
+
+    def _merge_if_copy(self, t: float, one: _Direction, seq: int, ack: int) -> _Direction:
+        """Returns the direction that the segment at this position belongs to from now on."""
+        first = self._find(self._positions.setdefault(position(seq, ack), one.key))
+        if first is None or first.reader is one.reader or is_made_up(seq, ack):
+            return one
+        if first.next is not None and abs(_ahead(seq, first.next)) >= _FAR:
+            # Its addresses have since gone to another connection.
+            return one
+        # A reader that has begun cannot begin again. If both have, the first has read this segment
+        # already. If neither has, the older connection has the address that the client dialled.
+        if not first.connection_bytes and (one.connection_bytes or one.serial < first.serial):
+            self._merge(t, kept=one, copy=first)
+            return one
+        self._merge(t, kept=first, copy=one)
+        return first
+
+    def _merge(self, t: float, kept: _Direction, copy: _Direction) -> None:
+        self.translated_connections += not kept.aliases
+        self.translated_connections -= bool(copy.aliases)
+        ends = (link.source(copy.key), link.source(copy.peer.key))
+        kept.reader.alias(*ends)
+        for to, of in ((kept, copy), (kept.peer, copy.peer)):
+            self._directions.pop(of.key, None)
+            self._waiting.pop(of, None)
+            self._ended.pop(of, None)
+            for key in (of.key, *of.aliases):
+                self._aliases[key] = to
+                to.aliases.append(key)
+            while len(to.aliases) > MAX_ALIASES:
+                self._aliases.pop(to.aliases.pop(0), None)
+            if of.isn is not None and to.next is None:
+                to.isn = of.isn
+                to.next = of.next
+            elif of.isn is not None:
+                self.copies += 1
+            for seq, pending in of.pending.items():
+                self._bytes -= len(pending.payload) + _OVERHEAD_BYTES
+                self._keep(to, seq, pending)
+        self._call(t, copy.reader.close, copy.connection_bytes)
+        self._catch_up(kept)
 
     def _on_payload(self, t: float, one: _Direction, seq: int, payload: bytes, cut: int) -> None:
         if one.next is not None and (ahead := _ahead(seq, one.next)) <= 0:
@@ -169,21 +286,33 @@ class Reassembler:
                 self._deliver(one, seq, t, payload, cut)
                 self._catch_up(one)
                 return
+        self._keep(one, seq, _Pending(t, payload, cut, one.ack))
+
+    def _keep(self, one: _Direction, seq: int, new: _Pending) -> None:
+        """Of two segments with one seq, the longer is kept."""
         if not one.pending:
             one.origin = seq
-        if (old := one.pending.get(seq)) is None:
+        old = one.pending.get(seq)
+        if old is None:
             heapq.heappush(one.order, _ahead(seq, one.origin))
-        if old is None or len(payload) > len(old[1]):
-            self._bytes += len(payload) - len(old[1]) if old else len(payload) + _OVERHEAD
-            one.pending[seq] = (t, payload, cut, one.ack)
+            self._bytes += len(new.payload) + _OVERHEAD_BYTES
+            one.pending[seq] = new
+        else:
+            self.copies += 1
+            if len(new.payload) > len(old.payload):
+                self._bytes += len(new.payload) - len(old.payload)
+                one.pending[seq] = new
         if one not in self._waiting:
-            self._waiting[one], one.since = None, t
+            self._waiting[one] = None
+            one.since = new.t
 
     def _deliver(self, one: _Direction, seq: int, t: float, payload: bytes, cut: int) -> None:
         known = -_ahead(seq, one.next or 0)
         if known >= len(payload) + cut:
+            self.copies += 1
             return
-        one.next, one.t = (seq + len(payload) + cut) & _WRAP, max(t, one.t)
+        one.next = (seq + len(payload) + cut) & _WRAP
+        one.t = max(t, one.t)
         if known < len(payload):
             one.size += len(payload) - known
             self._call(one.t, one.give, payload[known:], size=len(payload))
@@ -203,7 +332,8 @@ class Reassembler:
 
     def _drain(self, one: _Direction, give_up: bool = False) -> bool:
         """Delivers what is pending and in order. True if there was any."""
-        pending, before = one.pending, len(one.pending)
+        pending = one.pending
+        before = len(pending)
         if not pending or (one.next is None and not give_up):
             return False
         while pending:
@@ -218,7 +348,7 @@ class Reassembler:
                 self._call(max(t, one.t), one.reader.gap, one.side, _MISSING)
             if has_hole or one.next is None:
                 one.next = seq
-            self._bytes -= len(payload) + _OVERHEAD
+            self._bytes -= len(payload) + _OVERHEAD_BYTES
             del pending[seq]
             heapq.heappop(one.order)
             self._deliver(one, seq, t, payload, cut)
@@ -232,13 +362,14 @@ class Reassembler:
 
     def _call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
         if self._waiting or self._held:
-            self._bytes += size + _OVERHEAD
-            heapq.heappush(self._held, (t, next(self._order), method, args, size + _OVERHEAD))
+            self._bytes += size + _OVERHEAD_BYTES
+            heapq.heappush(self._held, (t, next(self._order), method, args, size + _OVERHEAD_BYTES))
         else:
             method(t, *args)
 
     def _release(self) -> None:
-        limit, held = next(iter(self._waiting)).since if self._waiting else inf, self._held
+        limit = next(iter(self._waiting)).since if self._waiting else inf
+        held = self._held
         while held and held[0][0] < limit:
             t, _, method, args, size = heapq.heappop(held)
             self._bytes -= size
@@ -265,9 +396,11 @@ class Reassembler:
         for side in (one, one.peer):
             self._give_up(side)
             self._directions.pop(side.key, None)
+            while side.aliases:
+                self._aliases.pop(side.aliases.pop(), None)
             if _acks_unseen(side.peer, side.peer.ack):
                 self._call(side.t, side.reader.gap, side.side, _MISSING)
-        self._call(max(t, one.t, one.peer.t), one.reader.close, one.size + one.peer.size)
+        self._call(max(t, one.t, one.peer.t), one.reader.close, one.connection_bytes)
 
     def finish(self, t: float) -> None:
         for one in list(self._waiting):

@@ -6,9 +6,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ...bounded import Recent
-from ...events import Command, Delivery, Event, Reply, Undecoded
+from ...events import Command, Delivery, Event, Note, Reply, Source, Undecoded
 from ...protocol import celeryev, pidbox
 from ...protocol.messages import Message
+from .peers import Peers
 
 # A message as its transport carries it.
 Wire = TypeVar("Wire", bound=Hashable)
@@ -16,30 +17,7 @@ Wire = TypeVar("Wire", bound=Hashable)
 _FRESH_S = 1.0
 
 
-class Peers:
-    """The two ends of a connection, and its counts. Which end is the client may show late."""
-
-    def __init__(self, serial: int, first: str, second: str) -> None:
-        self.serial, self._ends = serial, (first, second)
-        # Until the traffic tells, the higher port is the likelier client.
-        self.client_side = int(int(first.rpartition(":")[2]) < int(second.rpartition(":")[2]))
-        self.control_bytes = self.publishes = self.deliveries = self.acks = 0
-        self.workers: dict[str, None] = {}
-
-    @property
-    def client(self) -> str:
-        return self._ends[self.client_side]
-
-    @property
-    def server(self) -> str:
-        return self._ends[1 - self.client_side]
-
-    def note_worker(self, name: str) -> None:
-        if len(self.workers) < 10:
-            self.workers[name] = None
-
-
-class Sightings:
+class MessageEvents:
     """Each copy of a message has the same bytes, so it is `read` and decoded once.
 
     The time, the message and its size on the wire come last, as AMQP learns them last.
@@ -52,6 +30,9 @@ class Sightings:
         self._commands: Recent[int, Command | Undecoded] = Recent(256)
         self._replies: Recent[int, Reply | Undecoded] = Recent(256)
         self._heartbeats: Recent[int, None] = Recent(4096)
+        # By message: the client and the server of the connection that it was published on.
+        self._publishers: Recent[int, tuple[str, str]] = Recent(256)
+        self._warned_servers: Recent[tuple[str, str], None] = Recent(100)
 
     def wants(self, namespace: str) -> bool:
         if namespace not in self.namespaces:
@@ -71,14 +52,17 @@ class Sightings:
     ) -> None:
         peers.control_bytes += size
         event = copy = pidbox.command(
-            t, "capture", namespace, read(wire), via=via, client=peers.client
+            t, Source.CAPTURE, namespace, read(wire), via=via, client=peers.client
         )
         if isinstance(event, Command):
             # A copy does not show who sent it, unless its body does.
             sender = event.sender if event.method == "hello" else None
             copy = replace(event, client=None, sender=sender)
             event = replace(event, direct=True) if direct else event
-        self._commands.put(hash((namespace, wire)), copy)
+        key = hash((namespace, wire))
+        self._commands.put(key, copy)
+        if event.ticket:
+            self._warn_of_two_legs(t, key, peers, is_unique=True)
         self.events.append(event)
 
     def delivered(
@@ -95,11 +79,21 @@ class Sightings:
         peers.control_bytes += size
         event = self._commands.get(key := hash((namespace, wire)))
         if event is None or t - event.t > _FRESH_S:
-            event = self._commands.put(key, pidbox.command(t, "delivery", namespace, read(wire)))
-        event, client = replace(event, t=t, source="delivery", via=via), peers.client
+            event = self._commands.put(
+                key, pidbox.command(t, Source.DELIVERY, namespace, read(wire))
+            )
+        event = replace(event, t=t, source=Source.DELIVERY, via=via)
+        client = peers.client
         if isinstance(event, Command):
             self.events.append(
-                Delivery(t, "capture", worker or client, event, bool(worker), client)
+                Delivery(
+                    t,
+                    Source.CAPTURE,
+                    worker=worker or client,
+                    command=event,
+                    named=bool(worker),
+                    client=client,
+                )
             )
         else:
             self.events.append(event)
@@ -119,21 +113,42 @@ class Sightings:
         message = read(wire)
         key = hash((namespace, message.body, str(message.content_type), message.mark()))
         event = self._replies.get(key) or self._replies.put(
-            key, pidbox.reply(t, "delivery", namespace, message)
+            key, pidbox.reply(t, Source.DELIVERY, namespace, message)
         )
+        if published:
+            # On AMQP, two workers with one name can send the very same bytes.
+            self._warn_of_two_legs(t, key, peers, is_unique=bool(message.tag))
         if not published:
             event = replace(event, t=t, via=peers.client)
         elif isinstance(event, Reply):
-            event = replace(event, t=t, source="capture", client=peers.client)
+            event = replace(event, t=t, source=Source.CAPTURE, client=peers.client)
             peers.note_worker(event.worker)
         else:
-            event = replace(event, t=t, source="capture")
+            event = replace(event, t=t, source=Source.CAPTURE)
         self.events.append(event)
+
+    def _warn_of_two_legs(self, t: float, key: int, peers: Peers, is_unique: bool) -> None:
+        """Catches the proxies that `proxies` has too little evidence to merge."""
+        this = (peers.client, peers.server)
+        other = self._publishers.get(key)
+        self._publishers[key] = this
+        if other is None or other == this or (other[1] == this[1] and not is_unique):
+            return
+        if (servers := (other[1], this[1])) not in self._warned_servers:
+            self._warned_servers[servers] = None
+            text = (
+                f"One message was published on both {' -> '.join(other)} and {' -> '.join(this)}. "
+                "If these are the two legs of a proxy, what crosses it counts twice, and a worker "
+                "looks like two with one name. Capture one leg only."
+            )
+            self.events.append(Note(t, Source.CAPTURE, "legs", text))
 
     def worker_event(
         self, read: Callable[[Wire], Message], published: bool, t: float, wire: Wire, _size: int
     ) -> None:
         if hash(wire) not in self._heartbeats:
             self._heartbeats.put(hash(wire), None)
-            if news := celeryev.heartbeat(t, "heartbeat" if published else "gossip", read(wire)):
+            if news := celeryev.heartbeat(
+                t, Source.HEARTBEAT if published else Source.GOSSIP, read(wire)
+            ):
                 self.events.append(news)

@@ -1,0 +1,207 @@
+"""Of the two legs of a proxied connection, only the one that reaches the broker is read.
+
+A proxy such as docker-proxy or HAProxy ends one TCP connection and opens another, so the two legs
+share no sequence number, only their bytes. Equal bytes alone prove nothing: every worker gets the
+same broadcast, and two workers with one name may send the same reply. But some publishes are
+unique, because they hold a UUID or a timestamp. If most of the unique publishes that go to one
+address then go to another, the first address is a proxy, and every connection to it is left out.
+
+That evidence comes a moment after the first bytes that it is about. So bytes wait here in a queue:
+they are searched for evidence as they go in, and read or left out as they come out. Most captures
+show one broker address. They can hold no proxy, and after their first moments nothing waits.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from ...bounded import Recent
+from ...events import Event, Gap, Note, Source
+
+# Celery's heartbeats, which are evidence, come this often.
+WAIT_S = 2.0
+MAX_WAITING_BYTES = 16 * 2**20
+# One publish at two addresses may be a client's retry at another node of a cluster.
+MIN_REPEATED_PUBLISHES = 2
+_MAX_ADDRESSES = 1000
+_REMEMBERED_PUBLISHES = 10_000
+# The legs may cut a long publish in different places, so only its start is compared.
+_COMPARED_BYTES = 1000
+_OVERHEAD_BYTES = 200
+
+_AMQP_PUBLISH = re.compile(rb"\x01..\0\0..\0\x3c\0\x28\0\0", re.DOTALL)
+_AMQP_REPLY = re.compile(rb".reply\.", re.DOTALL)
+_UNIQUE = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-|timestamp")
+_REDIS_PUBLISH = re.compile(rb"\*3\r\n\$(?:7\r\nPUBLISH|5\r\nLPUSH)\r\n")
+# kombu gives each message that it publishes a new UUID.
+_DELIVERY_TAG = re.compile(rb'"delivery_tag": ?"([0-9a-f-]{36})"')
+
+
+def _unique_publishes(protocol: str, data: bytes) -> Iterator[int]:
+    """A hash of each publish in these bytes that no other client could have made."""
+    if protocol == "amqp":
+        for publish in _AMQP_PUBLISH.split(data)[1:]:
+            start = publish[:_COMPARED_BYTES]
+            if _UNIQUE.search(start) and not _AMQP_REPLY.match(start):
+                yield hash(start)
+    else:
+        for publish in _REDIS_PUBLISH.split(data)[1:]:
+            if tag := _DELIVERY_TAG.search(publish):
+                yield hash(tag[1])
+
+
+class Leg:
+    """One connection. `addresses` has its two `ends`, and what NAT made of them."""
+
+    def __init__(self, first: str, second: str) -> None:
+        self.ends = (first, second)
+        self.addresses = {first, second}
+        self.protocol = ""
+        self.was_read = False
+        self.was_left_out = False
+        self.first_publish_t: float | None = None
+        self.has_other_leg = False
+
+
+@dataclass
+class _Server:
+    """An address, with the unique publishes that went to it, and those that went on from it."""
+
+    publishes: int = 0
+    repeated: int = 0
+
+
+class Proxies:
+    def __init__(self, events: list[Event]) -> None:
+        self._events = events
+        # While this is False, a caller may pass bytes straight to its reader.
+        self.is_waiting = False
+        self._wait_until = -inf
+        # By protocol: the addresses that all connections have in common.
+        self._common: dict[str, set[str]] = {}
+        # Time, weight in bytes, method and arguments.
+        self._queue: deque[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = deque()
+        self._bytes = 0
+        # By hash: when it was last seen, on which leg, and from which side.
+        self._publishes: Recent[int, tuple[float, Leg, int]] = Recent(_REMEMBERED_PUBLISHES)
+        self._servers: Recent[str, _Server] = Recent(_MAX_ADDRESSES)
+        self._read_addresses: Recent[str, None] = Recent(_MAX_ADDRESSES)
+        # By the address of a proxy: the address that it leads to.
+        self._proxies: Recent[str, str] = Recent(_MAX_ADDRESSES)
+
+    def add(self, t: float, leg: Leg, protocol: str) -> None:
+        """Takes in a connection that has turned out to be a broker's."""
+        leg.protocol = protocol
+        if protocol not in self._common:
+            self._common[protocol] = set(leg.ends)
+            self._wait_until = max(self._wait_until, t + WAIT_S)
+        self._common[protocol] &= leg.addresses
+        if not self._common[protocol]:
+            self._wait_until = inf
+        self.is_waiting |= t < self._wait_until
+        if not self.is_waiting:
+            self._mark_read(leg)
+
+    def call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
+        """Calls the method after all that came before it."""
+        if not self.is_waiting:
+            method(t, *args)
+            return
+        self._bytes += size + _OVERHEAD_BYTES
+        self._queue.append((t, size + _OVERHEAD_BYTES, method, args))
+        self.release(t)
+
+    def take(
+        self, t: float, leg: Leg, side: int, data: bytes, read: Callable[[float, bytes], None]
+    ) -> None:
+        for publish in _unique_publishes(leg.protocol, data):
+            self._on_publish(t, leg, side, publish)
+        self.call(t, self._read_or_leave_out, leg, data, read, size=len(data))
+
+    def release(self, now: float) -> None:
+        """Ends the waits that have run out by this time."""
+        is_over = now >= self._wait_until
+        queue = self._queue
+        while queue and (
+            is_over or abs(now - queue[0][0]) >= WAIT_S or self._bytes > MAX_WAITING_BYTES
+        ):
+            t, size, method, args = queue.popleft()
+            self._bytes -= size
+            method(t, *args)
+        if is_over:
+            self.is_waiting = False
+
+    def _on_publish(self, t: float, leg: Leg, side: int, publish: int) -> None:
+        address = leg.ends[1 - side]
+        server = self._servers.get(address) or self._servers.put(address, _Server())
+        server.publishes += 1
+        if leg.first_publish_t is None:
+            leg.first_publish_t = t
+        earlier = self._publishes.get(publish)
+        self._publishes[publish] = (t, leg, side)
+        if earlier is None:
+            return
+        earlier_t, earlier_leg, earlier_side = earlier
+        earlier_address = earlier_leg.ends[1 - earlier_side]
+        if earlier_address in leg.addresses:
+            # A Redis server repeats publishes to its replicas, which are left out in the same way.
+            if earlier_address == leg.ends[side]:
+                self._on_repeated(t, leg, address, earlier_address, is_replica=True)
+        elif t - earlier_t <= WAIT_S:
+            self._on_repeated(t, earlier_leg, earlier_address, address, is_replica=False)
+
+    def _on_repeated(self, t: float, leg: Leg, proxy: str, broker: str, is_replica: bool) -> None:
+        leg.has_other_leg = True
+        server = self._servers.get(proxy)
+        if server is None or proxy in self._proxies or self._proxies.get(broker) == proxy:
+            return
+        server.repeated += 1
+        if server.repeated < MIN_REPEATED_PUBLISHES or 2 * server.repeated <= server.publishes:
+            return
+        self._proxies[proxy] = broker
+        if is_replica:
+            text = f"{proxy} is a replica of {broker}. What was copied to it was left out."
+        else:
+            text = (
+                f"{proxy} is a proxy for {broker}, and the capture holds both legs. "
+                f"The connections to {proxy} were left out as copies."
+            )
+        if proxy in self._read_addresses:
+            text += " That showed late: what crossed both legs before then counts twice."
+        self._events.append(Note(t, Source.CAPTURE, "proxy", text))
+
+    def _read_or_leave_out(
+        self, t: float, leg: Leg, data: bytes, read: Callable[[float, bytes], None]
+    ) -> None:
+        if leg.was_left_out or self._ends_at_a_proxy(leg):
+            leg.was_left_out = True
+            return
+        if not leg.was_read:
+            self._mark_read(leg)
+        read(t, data)
+
+    def _mark_read(self, leg: Leg) -> None:
+        leg.was_read = True
+        for address in leg.ends:
+            self._read_addresses[address] = None
+
+    def _ends_at_a_proxy(self, leg: Leg) -> bool:
+        proxies = self._proxies
+        for address in leg.addresses if proxies else ():
+            if address in proxies:
+                # Docker serves one published port by a proxy for some clients, and by NAT for
+                # others. A connection that NAT took to the broker has no second leg.
+                return proxies[address] not in leg.addresses
+        return False
+
+    def close(self, t: float, leg: Leg) -> None:
+        if leg.was_left_out and leg.first_publish_t is not None and not leg.has_other_leg:
+            reason = "a connection to a proxy was left out, and its other leg was not captured"
+            self._events.append(Gap(leg.first_publish_t, Source.CAPTURE, reason, until=t))
+
+    @property
+    def has_broker_traffic(self) -> bool:
+        return bool(self._common)
