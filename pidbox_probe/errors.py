@@ -11,9 +11,15 @@ class Lost(Exception):
     """An open connection to a broker failed."""
 
 
-def require(module: str, extra: str, purpose: str) -> None:
-    if find_spec(module) is None:
-        raise ProbeError(
-            f"{purpose} needs {module}, which is in the '{extra}' extra of pidbox-probe. "
-            f"In its checkout, run: pip install '.[{extra}]'"
-        )
+def require(module: str, extra: str | None, purpose: str, package: str | None = None) -> None:
+    """Says what to install if `module` is missing.
+
+    `package` is its name for pip, where that differs. `extra` is ours that holds it, if any.
+    """
+    if find_spec(module) is not None:
+        return
+    package = package or module
+    advice = f"{purpose} needs {package}. Run: pip install {package}"
+    if extra:
+        advice += f" (or, in a checkout of pidbox-probe: pip install '.[{extra}]')"
+    raise ProbeError(advice)

@@ -8,8 +8,6 @@ from ..protocol.messages import Message
 from .settings import BrokerSettings
 from .survey import Survey
 
-CONNECT_S = 7.0
-
 
 class Sender(ABC):
     # Whether a command can go to one worker's mailbox, and spare the others.
@@ -21,6 +19,12 @@ class Sender(ABC):
         self.reply_queue = names.reply_queue(self.reply_key, broker.namespace)
         # Workers that turned out to have no mailbox when they were written to.
         self.bounced: set[str] = set()
+        # What the user should know of the sending so far, each once.
+        self.warnings: list[str] = []
+
+    def expect_replies(self) -> str | None:
+        """Call it before each command that wants replies. If it gives a reason, send nothing."""
+        return None
 
     @abstractmethod
     def publish(self, message: Message, only: str | None) -> None:
@@ -31,8 +35,12 @@ class Sender(ABC):
         """The replies that have come, with their times. It waits at most this long for one."""
 
     @abstractmethod
+    def explain_silence(self) -> str | None:
+        """What the broker knows of why nothing came. Raises Lost if it is the broker that hangs."""
+
+    @abstractmethod
     def survey(self) -> Survey:
-        """Looks at the broker over the same connection."""
+        """Looks at the broker, over the same connection where it can."""
 
     @abstractmethod
     def close(self) -> None:

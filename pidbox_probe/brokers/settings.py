@@ -1,24 +1,22 @@
-"""A broker's address and options, read as Celery reads them."""
+"""All that says how to reach a fleet: the broker's address, Celery's names and kombu's options."""
 
-import logging
 import os
-import ssl
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import parse_qsl
 
-from kombu.utils.url import parse_url
-
-from ..errors import ProbeError, require
-from ..protocol import bodies
-from ..protocol.masking import mask_text
+from ..errors import ProbeError
 from ..protocol.text import clip
+from . import endpoints
+from .endpoints import Endpoint
 
-_AMQP = ("amqp", "amqps", "pyamqp", "librabbitmq")
-_REDIS = ("redis", "rediss", "sentinel", "redis+socket")
+Url = str | Sequence[str]
+# kombu's `dumps`, for one serializer: it gives the content type, the encoding and the body.
+Encoder = Callable[[Any], tuple[str, str, str | bytes]]
+
+CONNECT_TIMEOUT_S = 7.0
 MAX_NAMESPACE_BYTES = 200
+
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     "master_name": (str,),
     "sep": (str,),
@@ -26,172 +24,117 @@ _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     "min_other_sentinels": (int,),
     "sentinel_kwargs": (dict, type(None)),
 }
-_EXAMPLE = "amqp://user:password@host:5672/vhost or redis://host:6379/0"
-_QUOTE = "Percent-encode any / ? # ; or [ in the password."
-
-# kombu would log that it turns verification off, which we do not.
-logging.getLogger("kombu").addHandler(logging.NullHandler())
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """`path` is the vhost or the db. The keys of `tls` are Celery's, less any `ssl_` prefix."""
-
-    scheme: str
-    host: str
-    port: int
-    path: str
-    user: str | None = None
-    password: str | None = field(default=None, repr=False)
-    tls: dict[str, Any] | None = field(default=None, repr=False)
-    login_method: str | None = None
-
-    @property
-    def address(self) -> str:
-        if self.scheme == "redis+socket":
-            return self.host
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.address}/{self.path}"
+# On RabbitMQ, kombu passes the transport options to py-amqp over what the URL says.
+_AMQP_OPTION_FIELDS = {
+    "userid": "user",
+    "password": "given_password",
+    "virtual_host": "path",
+    "login_method": "login_method",
+}
+_REFUSED_AMQP_OPTIONS = ("host", "authentication", "login_response")
+# AMQPLAIN carries the same name and password as PLAIN, which is what we send for both.
+_LOGIN_METHODS = (None, "PLAIN", "AMQPLAIN", "EXTERNAL")
 
 
 @dataclass(frozen=True)
 class BrokerSettings:
+    """`endpoints` is where workers consume. Clients publish to `write_endpoints`, if it is set."""
+
     endpoints: tuple[Endpoint, ...]
+    write_endpoints: tuple[Endpoint, ...] = ()
     namespace: str = "celery"
     event_exchange: str = "celeryev"
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     serializer: str = "json"
+    # Set with -A, for a serializer that only the app has, such as `auth`.
+    app_encoder: Encoder | None = field(default=None, repr=False)
     accepts: tuple[str, ...] | None = None
     management_url: str | None = field(default=None, repr=False)
+    connect_timeout_s: float = CONNECT_TIMEOUT_S
+    # How long a sender waits for the broker's answer to one request, once it is connected.
+    answer_timeout_s: float | None = None
 
     @property
     def transport(self) -> str:
-        return "rabbitmq" if self.endpoints[0].scheme in _AMQP else "redis"
+        return self.endpoints[0].transport
+
+    def for_writing(self) -> "BrokerSettings":
+        return replace(self, endpoints=self.write_endpoints or self.endpoints, write_endpoints=())
+
+    @property
+    def writes_elsewhere(self) -> bool:
+        """Whether the write URL differs in more than its login, and so may be another broker."""
+        places = [
+            {(one.address, one.path) for one in side.endpoints}
+            for side in (self, self.for_writing())
+        ]
+        return places[0] != places[1]
+
+    def connecting_within(self, timeout_s: float) -> "BrokerSettings":
+        return replace(self, connect_timeout_s=min(timeout_s, self.connect_timeout_s))
 
 
-def _scheme(url: str) -> str:
-    scheme, mark, _ = url.partition("://")
-    scheme = scheme.lower()
-    if not mark or not scheme.replace("+", "").replace("-", "").isalnum():
-        raise ProbeError(f"the broker URL has no scheme. Write it as {_EXAMPLE}. {_QUOTE}")
-    if scheme not in _AMQP + _REDIS:
+def from_url(
+    url: Url, defaults: Mapping[str, Any] | None = None, write_url: Url | None = None
+) -> BrokerSettings:
+    reading = endpoints.parse(url, defaults or {})
+    if not write_url or write_url == url:
+        return BrokerSettings(reading)
+    writing = endpoints.parse(write_url, defaults or {})
+    if writing[0].transport != reading[0].transport:
         raise ProbeError(
-            f"cannot tap the scheme {clip(scheme, 30)}://. A tap needs a broadcast that it can "
-            f"join without changing anything, which only RabbitMQ and Redis offer: use {_EXAMPLE}."
+            "broker_read_url and broker_write_url mix RabbitMQ and Redis. Name one with -b."
         )
-    return scheme
+    return BrokerSettings(reading, write_endpoints=writing)
 
 
-def _tls(given: Any) -> dict[str, Any]:
-    options = given if isinstance(given, dict) else {}
-    return {key.removeprefix("ssl_"): value for key, value in options.items()}
-
-
-def _endpoint(url: str, defaults: dict[str, Any]) -> Endpoint:
-    scheme = _scheme(url)
-    socket_db = None
-    if scheme == "redis+socket":
-        # Here the path is the socket, and kombu takes the db from the query.
-        url, _, query = url.partition("?")
-        socket_db = dict(parse_qsl(query)).get("virtual_host")
-    try:
-        parts = parse_url(url)
-    except (ValueError, KeyError, TypeError):
-        # The error's own text may quote part of the password.
-        raise ProbeError(f"the broker URL has a bad port or option. {_QUOTE}") from None
-    if (
-        "@" in url
-        and not (parts["userid"] or parts["password"])
-        and "://@" not in url.replace(":@", "@")
-    ):
-        raise ProbeError(f"the broker URL has an @ after its host. {_QUOTE}")
-    parts = defaults | {key: value for key, value in parts.items() if value is not None}
-    tls = None
-    if scheme in ("amqps", "rediss") or parts.get("ssl") not in (None, False, "0", "false", {}):
-        tls = _tls(defaults.get("ssl")) | _tls(parts.get("ssl"))
-    host, path = parts.get("hostname") or "localhost", parts.get("virtual_host")
-    if scheme in _AMQP:
-        port, path = 5671 if scheme == "amqps" else 5672, path or "/"
-    else:
-        port = 26379 if scheme == "sentinel" else 6379
-        if scheme == "redis+socket":
-            host, path = "/" + (path or "").lstrip("/"), socket_db
-        path = str(path or "").strip("/") or "0"
-        if not path.isdecimal():
-            raise ProbeError("a Redis URL ends in the number of a db, as in redis://host:6379/0.")
-    user, password = parts.get("userid"), parts.get("password")
-    port = int(parts.get("port") or port)
-    return Endpoint(scheme, host, port, path, user, password, tls, parts.get("login_method"))
-
-
-def from_url(url: str | Sequence[str], defaults: dict[str, Any] | None = None) -> BrokerSettings:
-    urls = [one.strip() for one in (url.split(";") if isinstance(url, str) else url) if one.strip()]
-    for one in urls or [""]:
-        _scheme(one)
-    endpoints = tuple(_endpoint(one, defaults or {}) for one in urls)
-    if len({endpoint.scheme in _AMQP for endpoint in endpoints}) > 1:
-        raise ProbeError("a failover list cannot mix RabbitMQ and Redis. Give one of them.")
-    return BrokerSettings(endpoints)
-
-
-def from_app(name: str, url: str | None) -> BrokerSettings:
-    """Imports the user's app, as `celery -A` does. A given `url` replaces the app's."""
-    require("celery", "demo", "-A")
-    from celery.app.utils import find_app
-
-    sys.path.insert(0, os.getcwd())
-    try:
-        conf = find_app(name).conf
-        url = url or conf.broker_read_url or "amqp://"
-    except Exception as error:
-        why = clip(mask_text(f"{type(error).__name__}: {error}"), 200)
-        raise ProbeError(
-            f"cannot load the app {name} ({why}). Run from where `celery -A {name}` works."
-        ) from None
-    defaults = {
-        "ssl": conf.broker_use_ssl,
-        "userid": conf.broker_user,
-        "password": conf.broker_password,
-        "port": conf.broker_port,
-        "virtual_host": conf.broker_vhost,
-        "login_method": conf.broker_login_method,
-    }
-    return replace(
-        from_url(url, defaults),
-        namespace=conf.control_exchange,
-        event_exchange=conf.event_exchange,
-        options=dict(conf.broker_transport_options or {}),
-        serializer=conf.task_serializer,
-        accepts=tuple(bodies.CONTENT_TYPES.get(kind, kind) for kind in conf.accept_content),
-    )
+def from_environment() -> BrokerSettings:
+    """As in Celery, the read and write URLs win over the plain one."""
+    plain = os.environ.get("CELERY_BROKER_URL")
+    read_url = os.environ.get("CELERY_BROKER_READ_URL") or plain
+    write_url = os.environ.get("CELERY_BROKER_WRITE_URL") or plain
+    if url := read_url or write_url:
+        return from_url(url, write_url=write_url)
+    raise ProbeError("no broker is named. Give -b URL or -A APP, or set CELERY_BROKER_URL.")
 
 
 def checked(broker: BrokerSettings) -> BrokerSettings:
-    """Refuses settings that a client library would trip over later."""
+    """Applies the transport options that change a connection, and refuses what cannot work."""
     if not broker.namespace.isprintable() or len(broker.namespace.encode()) > MAX_NAMESPACE_BYTES:
         raise ProbeError(f"a namespace is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")
+    options = broker.options
     for name, kinds in _OPTION_TYPES.items():
-        if name in broker.options and not isinstance(broker.options[name], kinds):
+        if name in options and not isinstance(options[name], kinds):
             raise ProbeError(f"the transport option {name} has the wrong type. See kombu's docs.")
+    if broker.transport == "rabbitmq":
+        return replace(
+            broker,
+            endpoints=tuple(_with_amqp_options(one, options) for one in broker.endpoints),
+            write_endpoints=tuple(
+                _with_amqp_options(one, options) for one in broker.write_endpoints
+            ),
+        )
+    if options.get("sep") == "":
+        raise ProbeError("the transport option sep cannot be empty.")
+    if not all(isinstance(step, int) for step in options.get("priority_steps", [0]) or [None]):
+        raise ProbeError("the transport option priority_steps is a list of whole numbers.")
     return broker
 
 
-def verifies(tls: dict[str, Any]) -> bool:
-    """Only an explicit CERT_NONE turns verification off."""
-    return tls.get("cert_reqs", "required") not in (ssl.CERT_NONE, "none", "CERT_NONE")
-
-
-def tls_failure(endpoint: Endpoint, why: object) -> ProbeError:
-    return ProbeError(
-        f"TLS with {endpoint.address} failed ({clip(str(why), 160)}). Check that the port speaks "
-        "TLS, and give ?ssl_ca_certs=FILE&ssl_certfile=FILE&ssl_keyfile=FILE in the URL, or use -A."
-    )
-
-
-def unreachable(endpoint: Endpoint, why: object) -> ProbeError:
-    return ProbeError(
-        f"cannot connect to {endpoint.address} ({clip(str(why), 160)}). Check the host and the "
-        "port, and that the broker is running."
-    )
+def _with_amqp_options(endpoint: Endpoint, options: Mapping[str, Any]) -> Endpoint:
+    for name in _REFUSED_AMQP_OPTIONS:
+        if options.get(name):
+            raise ProbeError(
+                f"the transport option {name} is not supported. Name the broker and a user with a "
+                f"""password in -b, and add: --transport-options '{{"{name}": null}}'"""
+            )
+    changes = {ours: options[its] for its, ours in _AMQP_OPTION_FIELDS.items() if options.get(its)}
+    if options.get("ssl"):
+        changes["tls"] = endpoints.tls_settings(options["ssl"])
+    endpoint = replace(endpoint, **changes)
+    if endpoint.login_method not in _LOGIN_METHODS:
+        raise ProbeError(
+            f"the login method {clip(str(endpoint.login_method), 30)} (broker_login_method) is not "
+            "supported. Give -b with a user and a password, and ?login_method=PLAIN."
+        )
+    return endpoint

@@ -2,19 +2,29 @@
 
 import gc
 import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from .. import __version__
 from ..errors import Lost, ProbeError
 from ..protocol.masking import mask_text
-from ..protocol.text import plain
+from ..protocol.text import clip, plain
 from . import decode, demo, doctor, export, listen, ping, prove, report
 
+# Status 1 is a verdict on the fleet, on which a liveness check restarts a worker.
+_FAILED = 2
 _INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    # Click's versions differ in what they do when no command is given.
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+)
 @click.version_option(__version__, message="pidbox-probe %(version)s")
 def probe() -> None:
     """Shows what happens on Celery's control plane.
@@ -25,6 +35,10 @@ def probe() -> None:
       probe listen -b amqp://localhost// -o control.jsonl
       probe report control.jsonl
     """
+    context = click.get_current_context()
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+        context.exit(_FAILED)
 
 
 for _module in (listen, decode, report, prove, ping, doctor, demo, export):
@@ -33,16 +47,24 @@ for _module in (listen, decode, report, prove, ping, doctor, demo, export):
 
 def _fail(message: str) -> int:
     # Messages quote arguments, and an argument may be a URL with its password.
-    click.echo(f"probe: {plain(mask_text(message))}", err=True)
-    return 2
+    with suppress(OSError):
+        click.echo(f"probe: {plain(mask_text(message))}", err=True)
+    return _FAILED
+
+
+def _describe_bug(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "/".join(Path(frame.filename).parts[-2:])
+    what = clip(mask_text(f"{type(error).__name__}: {error}"), 300)
+    return (
+        f"internal error at {place}:{frame.lineno} ({what}). It says nothing about the workers. "
+        f"Please report it, with the version: {__version__}."
+    )
 
 
 def run(arguments: list[str] | None = None) -> int:
     try:
         return int(probe.main(arguments, "probe", standalone_mode=False) or 0)
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        return 2
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "probe"
         return _fail(f"{error.format_message()} See `{path} --help`.")
@@ -52,6 +74,13 @@ def run(arguments: list[str] | None = None) -> int:
         return _fail(f"lost the broker ({error}). Check that it is running, and try again.")
     except click.Abort:
         return _INTERRUPTED
+    except SystemExit as error:
+        # Click answers a closed pipe with status 1.
+        if isinstance(error.__context__, BrokenPipeError):
+            return _FAILED
+        raise
+    except Exception as error:
+        return _fail(_describe_bug(error))
 
 
 def main() -> None:

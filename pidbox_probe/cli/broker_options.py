@@ -1,14 +1,13 @@
 """The options that name a broker."""
 
 import json
-import os
 from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from ..errors import ProbeError
 from .options import Command
 
 if TYPE_CHECKING:
@@ -29,15 +28,16 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _resolve(
-    url: str | None, app: str | None, namespace: str | None, more: str | None
+    url: str | None, app: str | None, namespace: str | None, transport_options: str | None
 ) -> "BrokerSettings":
     from ..brokers import settings
+    from ..brokers.app_settings import from_app
 
-    url = url or os.environ.get("CELERY_BROKER_URL")
-    if not (url or app):
-        raise ProbeError("no broker is named. Give -b URL or -A APP, or set CELERY_BROKER_URL.")
-    found = settings.from_app(app, url) if app else settings.from_url(url or "")
-    options = found.options | (_json_object(more) if more else {})
+    if app:
+        found = from_app(app, url)
+    else:
+        found = settings.from_url(url) if url else settings.from_environment()
+    options = found.options | (_json_object(transport_options) if transport_options else {})
     return settings.checked(replace(found, namespace=namespace or found.namespace, options=options))
 
 
@@ -47,12 +47,21 @@ def broker(command: Command) -> Command:
     @click.option("-b", "--broker", "url", metavar="URL", help="Or set CELERY_BROKER_URL.")
     @click.option("-A", "--app", metavar="APP", help="Take the settings of this Celery app.")
     @click.option("--namespace", help="Celery's control_exchange.  [default: celery]")
-    @click.option("--transport-options", "more", metavar="JSON", help="As in Celery's settings.")
+    @click.option("--transport-options", metavar="JSON", help="As in Celery's settings.")
     @wraps(command)
     def with_broker(
-        url: str | None, app: str | None, namespace: str | None, more: str | None, **rest: Any
+        url: str | None,
+        app: str | None,
+        namespace: str | None,
+        transport_options: str | None,
+        **rest: Any,
     ) -> Any:
-        return command(broker=_resolve(url, app, namespace, more), **rest)
+        found = _resolve(url, app, namespace, transport_options)
+        # Whoever gives --timeout does not want to wait much longer for a broker that hangs.
+        source = click.get_current_context().get_parameter_source("timeout_s")
+        if source == ParameterSource.COMMANDLINE:
+            found = found.connecting_within(rest["timeout_s"])
+        return command(broker=found, **rest)
 
     return with_broker
 
@@ -65,12 +74,17 @@ def management(command: Command) -> Command:
         "url_of_api",
         metavar="URL",
         envvar="PROBE_MANAGEMENT_URL",
-        help="RabbitMQ's management API, read for unacked tasks. Or set PROBE_MANAGEMENT_URL.",
+        help="RabbitMQ's management API, read for quiet workers and unacked tasks. "
+        "Or set PROBE_MANAGEMENT_URL.",
     )
     @wraps(command)
     def with_management(broker: "BrokerSettings", url_of_api: str | None, **rest: Any) -> Any:
         if url_of_api and broker.transport != "rabbitmq":
-            raise click.UsageError("--management-url is for RabbitMQ.")
+            # The variable may be set for another fleet on the same host.
+            source = click.get_current_context().get_parameter_source("url_of_api")
+            if source == ParameterSource.COMMANDLINE:
+                raise click.UsageError("--management-url is for RabbitMQ.")
+            url_of_api = None
         return command(broker=replace(broker, management_url=url_of_api), **rest)
 
     return with_management

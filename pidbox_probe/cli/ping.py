@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @broker_options.broker
 @options.timeout(5)
 def command(worker: str, broker: "BrokerSettings", timeout_s: float) -> int:
-    """Exits with status 0 if WORKER answers, and 1 if not.
+    """Exits with status 0 if WORKER answers, 1 if not, and 2 if it could not be asked.
 
     On RabbitMQ the ping goes to that worker's mailbox alone, and an unknown worker fails at once.
     Redis has no such route: there it is a filtered broadcast, which every worker receives.
@@ -33,13 +33,14 @@ def command(worker: str, broker: "BrokerSettings", timeout_s: float) -> int:
     name = node_name(worker, socket.gethostname())
     with signals.interrupting():
         pong = ping(broker, name, timeout_s)
+    for warning in pong.warnings:
+        click.echo(plain(f"probe: warning: {warning}"), err=True)
     if pong.latency_s is not None:
         click.echo(plain(f"{name}: pong in {duration(pong.latency_s)}"))
         return 0
-    why = (
-        "no such worker: it has no mailbox"
-        if pong.has_no_mailbox
-        else f"no reply in {timeout_s:g} s"
-    )
-    click.echo(plain(f"{name}: {why}. For the cause, run `probe doctor`."), err=True)
+    why = f"no reply in {timeout_s:g} s."
+    if pong.has_no_mailbox:
+        why = "no such worker: it has no mailbox."
+    words = [why, pong.clue, "For the cause, run `probe doctor`."]
+    click.echo(plain(f"{name}: {' '.join(filter(None, words))}"), err=True)
     return 1

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..protocol.text import plain
 from . import broker_options, options, signals
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ def command(
 
     with signals.interrupting():
         proof = prove(broker, destination, count, timeout_s)
+    for warning in proof.warnings:
+        Output(sys.stderr).write(plain(f"probe: warning: {warning}"))
     out = Output(sys.stdout)
     out.write(view.as_json(proof) if as_json else view.as_text(proof, out.is_terminal))
     if as_json and proof.problem:

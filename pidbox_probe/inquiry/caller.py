@@ -13,10 +13,11 @@ from typing import Any
 import msgpack
 from msgspec.structs import replace
 
+from ..brokers.failures import described
 from ..brokers.sender import open_sender
 from ..brokers.settings import BrokerSettings
 from ..errors import ProbeError
-from ..events import Command, Event, Reply
+from ..events import Command, Event, Note, Reply, Source, Undecoded
 from ..protocol import bodies, names, pidbox
 from ..protocol.messages import Message
 
@@ -36,7 +37,12 @@ class Caller:
         self.broker = broker
         self.sender = open_sender(broker)
         self.events: list[Event] = []
+        # These two are by ticket. Of the replies that cannot be read, the first is kept.
         self.replies: dict[str, list[Reply]] = {}
+        self.unreadable: dict[str | None, Undecoded] = {}
+        # Why the last command was not sent, if it was not.
+        self.unsent_reason: str | None = None
+        self._noted: set[str] = set()
 
     def close(self) -> None:
         self.sender.close()
@@ -51,52 +57,109 @@ class Caller:
         serializer: str | None = None,
         direct: bool = False,
     ) -> Command:
-        """With no timeout, no reply is wanted. `direct` spares the other workers, if it can."""
+        """With no timeout, no reply is wanted. `direct` spares the other workers, if it can.
+
+        A command that cannot be sent safely is returned, but is no event: see `unsent_reason`.
+        """
         if method not in READ_ONLY:
             raise ValueError(f"{method} is not a read-only command")
-        serializer = serializer or self.broker.serializer
-        if serializer not in _ENCODERS:
-            raise ProbeError(
-                f"cannot send in {serializer}: only in {', '.join(_ENCODERS)}. Use -b, not -A."
-            )
-        namespace, t = self.broker.namespace, time.time()
         body: dict[str, Any] = {
             "method": method,
             "arguments": arguments or {},
             "destination": list(to) or None,
         }
         if timeout_s:
-            body["ticket"] = ticket = str(uuid.uuid4())
+            self.unsent_reason = self.sender.expect_replies()
+            body["ticket"] = str(uuid.uuid4())
             body["reply_to"] = {
-                "exchange": names.reply_exchange(namespace),
+                "exchange": names.reply_exchange(self.broker.namespace),
                 "routing_key": self.sender.reply_key,
             }
-            self.replies[ticket] = []
-        # A clock of 0 moves each worker's own by exactly one.
-        headers = {"clock": 0, "expires": t + timeout_s if timeout_s else 0}
-        tag = "" if self.sender.can_send_direct else str(uuid.uuid4())
-        message = Message(
-            _ENCODERS[serializer](body), bodies.CONTENT_TYPES[serializer], headers, tag
-        )
-        direct = direct and self.sender.can_send_direct
-        command = pidbox.command(t, "inquiry", namespace, message)
+            self.replies[body["ticket"]] = []
+        t = time.time()
+        expires = t + timeout_s if timeout_s else 0
+        message = self._message(body, serializer or self.broker.serializer, expires)
+        command = pidbox.command(t, Source.INQUIRY, self.broker.namespace, message)
         if not isinstance(command, Command):
             raise ProbeError(f"cannot send {method}: {command.reason}.")
+        direct = direct and self.sender.can_send_direct
         command = replace(
             command, sender="pidbox-probe", direct=direct, accepts=self.broker.accepts
         )
+        for warning in self.sender.warnings:
+            self._note_once("sending", warning)
+        if self.unsent_reason:
+            self._note_once("unsent", self.unsent_reason)
+            return command
         self.events.append(command)
         self.sender.publish(message, to[0] if direct else None)
         return command
 
+    def _message(self, body: dict[str, Any], serializer: str, expires: float) -> Message:
+        if serializer in _ENCODERS:
+            content_type = bodies.CONTENT_TYPES[serializer]
+            encoding = "utf-8" if content_type == bodies.JSON else "binary"
+            data = _ENCODERS[serializer](body)
+        else:
+            content_type, encoding, data = self._encode_with_app(body)
+        return Message(
+            body=data,
+            content_type=content_type,
+            content_encoding=encoding,
+            # A clock of 0 moves each worker's own by exactly one.
+            headers={"clock": 0, "expires": expires},
+            tag=str(uuid.uuid4()) if self.broker.transport == "redis" else "",
+        )
+
+    def _encode_with_app(self, body: dict[str, Any]) -> tuple[str, str, bytes]:
+        setting = f"the app's task_serializer, {self.broker.serializer}"
+        assert self.broker.app_encoder, "only -A sets another serializer"
+        try:
+            content_type, encoding, data = self.broker.app_encoder(body)
+        except Exception as error:
+            raise ProbeError(
+                f"cannot send in {setting} ({described(error)}). Importing the app must register "
+                "it, as app.setup_security() does for auth."
+            ) from None
+        if not bodies.can_read(content_type):
+            raise ProbeError(
+                f"{setting}, is not supported: replies can be read only in JSON, msgpack or "
+                "pickle, signed or not."
+            )
+        return content_type, encoding, data.encode() if isinstance(data, str) else data
+
+    def _note_once(self, topic: str, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.events.append(Note(time.time(), Source.INQUIRY, topic, text))
+
     def _on_reply(self, t: float, message: Message) -> None:
-        event = pidbox.reply(t, "inquiry", self.broker.namespace, message)
+        event = pidbox.reply(t, Source.INQUIRY, self.broker.namespace, message)
         self.events.append(event)
-        if isinstance(event, Reply) and event.ticket in self.replies:
-            self.replies[event.ticket or ""].append(event)
+        if event.ticket is None or event.ticket not in self.replies:
+            return
+        if isinstance(event, Reply):
+            self.replies[event.ticket].append(event)
+        else:
+            self.unreadable.setdefault(event.ticket, event)
 
     def answers(self, command: Command) -> dict[str, Reply]:
         return {reply.worker: reply for reply in self.replies[command.ticket or ""]}
+
+    def forget_replies(self) -> None:
+        """Stops collecting for the commands sent so far. A late reply is still an event."""
+        self.replies.clear()
+        self.unreadable.clear()
+
+    def explain_silence(self, command: Command) -> str | None:
+        """A clue to why answers are missing. Raises Lost if it is the broker that hangs."""
+        if reply := self.unreadable.get(command.ticket):
+            return f"A reply could not be read ({reply.reason}): see the workers' task_serializer."
+        if clue := self.sender.explain_silence():
+            return clue
+        if self.broker.accepts is None and not self.answers(command):
+            return "If the workers' accept_content has no JSON, as with auth, give their app: -A."
+        return None
 
     def wait(self, done: Callable[[], object], timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s

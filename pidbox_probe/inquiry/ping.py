@@ -1,22 +1,43 @@
 """Is this one worker alive?"""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
+from ..brokers.failures import MIN_TIMEOUT_S
 from ..brokers.settings import BrokerSettings
+from ..events import Reply, Undecoded
 from .caller import Caller
 
 
 class Pong(NamedTuple):
-    """`latency_s` is None if it did not answer."""
+    """`latency_s` is None if it did not answer. `clue` may then say why."""
 
     latency_s: float | None
     has_no_mailbox: bool
+    clue: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def ping(broker: BrokerSettings, worker: str, timeout_s: float) -> Pong:
+    # A liveness check has an outer timeout, which must not run out on a broker that hangs.
+    broker = broker.connecting_within(timeout_s)
+    broker = replace(broker, answer_timeout_s=max(timeout_s, MIN_TIMEOUT_S))
     with closing(Caller(broker)) as caller:
         command = caller.send("ping", [worker], timeout_s=timeout_s, direct=True)
-        caller.wait(lambda: worker in caller.answers(command) or caller.sender.bounced, timeout_s)
-        reply = caller.answers(command).get(worker)
-        return Pong(reply.t - command.t if reply else None, bool(caller.sender.bounced))
+        if caller.unsent_reason:
+            return Pong(latency_s=None, has_no_mailbox=True, clue=caller.unsent_reason)
+
+        def reply() -> Reply | Undecoded | None:
+            # No other worker answers this ticket, so a reply that we cannot read counts too.
+            return caller.answers(command).get(worker) or caller.unreadable.get(command.ticket)
+
+        sender = caller.sender
+        caller.wait(lambda: reply() or sender.bounced, timeout_s)
+        answer = reply()
+        return Pong(
+            latency_s=answer.t - command.t if answer else None,
+            has_no_mailbox=bool(sender.bounced),
+            clue=None if answer or sender.bounced else caller.explain_silence(command),
+            warnings=tuple(sender.warnings),
+        )

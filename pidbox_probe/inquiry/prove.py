@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from ..brokers.settings import BrokerSettings
 from ..brokers.tap import Tap, open_tap
-from ..events import Command, Gap, Undecoded
+from ..events import Command, Gap, Source, Undecoded, WorkerSeen
 from ..protocol.addressing import addressed
 from ..protocol.text import some
+from . import signing
 from .caller import Caller
 
 ATTEMPTS = 5
@@ -27,6 +28,7 @@ class Proof(NamedTuple):
     received: dict[str, int | None]
     others_accounted: int = 0
     problem: str | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def holds(self) -> bool:
@@ -38,30 +40,35 @@ def prove(broker: BrokerSettings, destination: str | None, sent: int, timeout_s:
     tap.start(roll_call="none")
     try:
         with closing(Caller(broker)) as caller:
-            return _prove(caller, tap, destination, sent, timeout_s)
+            proof = _prove(caller, tap, destination, sent, timeout_s)
+            return proof._replace(warnings=tuple(caller.sender.warnings))
     finally:
         tap.stop(lambda _: None)
 
 
+def _unproved(sent: int, destination: str | None, workers: list[str], problem: str) -> Proof:
+    received: dict[str, int | None] = dict.fromkeys(workers)
+    return Proof(sent=sent, destination=destination, received=received, problem=problem)
+
+
 def _prove(caller: Caller, tap: Tap, destination: str | None, sent: int, timeout_s: float) -> Proof:
     roll_call = caller.send("ping", timeout_s=timeout_s)
+    if caller.unsent_reason:
+        return _unproved(0, destination, [], f"The proof needs two workers. {caller.unsent_reason}")
     caller.wait(lambda: False, min(ROLL_CALL_S, timeout_s))
     caller.wait(lambda: len(caller.answers(roll_call)) > 1, timeout_s - ROLL_CALL_S)
     workers = sorted(caller.answers(roll_call))
-    unknown: dict[str, int | None] = dict.fromkeys(workers)
+    if not workers:
+        heard = (event for event in tap.take(0) if isinstance(event, WorkerSeen))
+        signing.refuse_unsigned(caller.broker, heard)
     if len(workers) < 2:
         who = f"only {workers[0]}" if workers else "no worker"
-        return Proof(
-            0, destination, unknown, 0, f"The proof needs two workers, and {who} answered."
-        )
+        clue = caller.explain_silence(roll_call) or ""
+        problem = f"The proof needs two workers, and {who} answered. {clue}".strip()
+        return _unproved(0, destination, workers, problem)
     if destination and destination not in workers:
-        return Proof(
-            0,
-            destination,
-            unknown,
-            0,
-            f"{destination} did not answer. These did: {some(workers, 10)}.",
-        )
+        problem = f"{destination} did not answer. These did: {some(workers, 10)}."
+        return _unproved(0, destination, workers, problem)
     for _ in range(ATTEMPTS):
         proof = _attempt(caller, tap, workers, destination or workers[0], sent, timeout_s)
         if not proof.problem:
@@ -78,9 +85,7 @@ def _attempt(
         return command
 
     def inconclusive(why: str) -> Proof:
-        return Proof(
-            sent, destination, dict.fromkeys(workers), 0, f"The run was inconclusive: {why}."
-        )
+        return _unproved(sent, destination, workers, f"The run was inconclusive: {why}.")
 
     first = ping_all()
     for _ in range(sent):
@@ -90,14 +95,14 @@ def _attempt(
     others = _others_between(tap, first, last, own, timeout_s)
     if others is None:
         return inconclusive("the tap could not see all that was sent meanwhile")
-    before, after = caller.answers(first), caller.answers(last)
+    before = caller.answers(first)
+    after = caller.answers(last)
     if len(caller.replies[first.ticket or ""]) > len(before):
         return inconclusive("two workers share a name")
     received: dict[str, int | None] = {}
     for worker in workers:
-        start, end = (
-            answers[worker].clock if worker in answers else None for answers in (before, after)
-        )
+        start = before[worker].clock if worker in before else None
+        end = after[worker].clock if worker in after else None
         if start is None or end is None:
             return inconclusive(f"{worker} did not answer both pings")
         ticks = _ticks_from(others, worker, start)
@@ -105,7 +110,7 @@ def _attempt(
             return inconclusive("other clients' commands moved the workers' clocks")
         # The last ping and the reply to it are two more.
         received[worker] = end - start - 2 - ticks
-    proof = Proof(sent, destination, received, len(others))
+    proof = Proof(sent, destination, received, others_accounted=len(others))
     if proof.holds:
         return proof
     # Another's command close to ours may reach a worker and the tap in different orders.
@@ -117,6 +122,7 @@ def _attempt(
 def _others_between(
     tap: Tap, first: Command, last: Command, own: set[str], timeout_s: float
 ) -> list[Command] | None:
+    """Other clients' commands between our two pings. None if the tap may have missed one."""
     others: list[Command] | None = None
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
@@ -124,10 +130,10 @@ def _others_between(
             if (
                 isinstance(event, (Gap, Undecoded))
                 and others is not None
-                and event.source != "reply key"
+                and event.source != Source.REPLY_KEY
             ):
                 return None
-            if not isinstance(event, Command) or event.source == "trace":
+            if not isinstance(event, Command) or event.source == Source.TRACE:
                 continue
             if event.digest == last.digest:
                 return others
@@ -139,10 +145,11 @@ def _others_between(
 
 
 def _ticks_from(others: list[Command], worker: str, clock: int) -> int | None:
+    """How far these commands moved the worker's clock. None if that cannot be told."""
     ticks = 0
     for command in others:
         handled = addressed(command.to, frozenset({worker}))
         if handled is None or (command.clock or 0) > clock:
             return None
-        ticks += 1 + bool(handled and command.reply_key)
+        ticks += 2 if handled and command.reply_key else 1
     return ticks

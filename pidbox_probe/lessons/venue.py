@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..brokers.settings import BrokerSettings, from_url
+from ..brokers.settings import BrokerSettings, checked, from_url
 from ..errors import ProbeError
 from ..protocol import names
 from . import embedded
 
-CONNECT_S = 7.0
 QUEUES = ("tasks", "fixed")
 
 
@@ -41,7 +40,7 @@ def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Itera
     if not url:
         yield Venue(namespace, settings | embedded.settings(folder, exchanges), None)
         return
-    broker = replace(from_url(url), namespace=namespace)
+    broker = checked(replace(from_url(url), namespace=namespace))
     if broker.transport == "redis":
         # Without a prefix, `unacked` is shared, and our workers would requeue a fleet's tasks.
         broker = replace(broker, options={"global_keyprefix": f"{namespace}:"})
@@ -62,7 +61,7 @@ def _remove(broker: BrokerSettings, queues: list[str], exchanges: list[str]) -> 
         return
     from ..brokers.rabbitmq import connection as amqp
 
-    with closing(amqp.connect(broker, CONNECT_S)) as link:
+    with closing(amqp.connect(broker)) as link:
         for method, targets in (("queue_delete", queues), ("exchange_delete", exchanges)):
             for target in targets:
                 try:
@@ -80,7 +79,7 @@ def _remove_keys(broker: BrokerSettings) -> None:
 
     from ..brokers.redis import connection as redis
 
-    with closing(redis.connect(broker, CONNECT_S)) as server, redis.failing_as_lost():
+    with closing(redis.connect(broker)) as server, redis.failing_as_lost():
         try:
             for key in server.client.scan_iter(f"{server.prefix}*", count=1000):
                 server.client.delete(key)

@@ -108,10 +108,13 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
 }
 
 
-def loads(body: bytes, content_type: str, compression: str | None = None) -> Any:
+def can_read(content_type: str) -> bool:
     # An app's own JSON serializer has a type of its own, such as application/x-orjson.
-    parse = _PARSERS.get(content_type) or (parse_json if content_type.endswith("json") else None)
-    if parse is None:
+    return content_type in _PARSERS or content_type.endswith("json")
+
+
+def loads(body: bytes, content_type: str, compression: str | None = None) -> Any:
+    if not can_read(content_type):
         raise Unreadable(f"unknown content type {clip(content_type, 60)}")
     if compression and compression not in _DECOMPRESSORS:
         raise Unreadable(f"unknown compression {clip(compression, 60)}")
@@ -120,7 +123,7 @@ def loads(body: bytes, content_type: str, compression: str | None = None) -> Any
             body = _DECOMPRESSORS[compression](body, MAX_BODY_BYTES + 1)
         if len(body) > MAX_BODY_BYTES:
             raise Unreadable(f"larger than {MAX_BODY_BYTES // 2**20} MiB")
-        return parse(body)
+        return _PARSERS.get(content_type, parse_json)(body)
     except Unreadable:
         raise
     except ImportError:

@@ -18,6 +18,8 @@ class Message(Record, frozen=True):
     tag: str = ""
     # Set when the body was too large to keep.
     dropped_bytes: int = 0
+    # Only a message that we send has it: the content type is enough to read one.
+    content_encoding: str = ""
 
     def mark(self) -> str:
         """What tells it from another message with the same body."""
@@ -45,10 +47,10 @@ def unwrap(envelope: bytes) -> Message:
         properties = values.table(outer.get("properties"))
         encoded = properties.get("body_encoding") == "base64"
         return Message(
-            base64.b64decode(outer["body"]) if encoded else outer["body"].encode(),
-            outer.get("content-type"),
-            values.table(outer.get("headers")),
-            values.name(properties.get("delivery_tag")) or "",
+            body=base64.b64decode(outer["body"]) if encoded else outer["body"].encode(),
+            content_type=outer.get("content-type"),
+            headers=values.table(outer.get("headers")),
+            tag=values.name(properties.get("delivery_tag")) or "",
         )
     except (Unreadable, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return Message(envelope, "(not a kombu envelope)", {})
@@ -59,7 +61,7 @@ def wrap(message: Message, exchange: str) -> bytes:
         {
             "body": base64.b64encode(message.body).decode(),
             "content-type": message.content_type,
-            "content-encoding": content_encoding(message.content_type),
+            "content-encoding": message.content_encoding,
             "headers": message.headers,
             "properties": {
                 "body_encoding": "base64",
@@ -70,7 +72,3 @@ def wrap(message: Message, exchange: str) -> bytes:
             },
         }
     ).encode()
-
-
-def content_encoding(content_type: str) -> str:
-    return "utf-8" if content_type == bodies.JSON else "binary"

@@ -11,6 +11,7 @@ SUFFIX = ".pidbox"
 
 _REDIS_CHANNEL = re.compile(r"(?:.*/(?:\d+|\{db\})\.)?(.+)", re.DOTALL)
 _DOUBLED_START = re.compile(r"(.{1,32})\1(.+)", re.DOTALL)
+_REPLY_BINDING = re.compile(r"(.{1,255}?)(.{1,32})\2(\1\.reply\..+)", re.DOTALL)
 
 
 def exchange(namespace: str) -> str:
@@ -60,8 +61,15 @@ def redis_binding(routing_key: str, queue: str, separator: str = REDIS_SEPARATOR
     return separator.join((routing_key, "", queue))
 
 
-def redis_binding_queue(member: str) -> str:
-    return member.rpartition(REDIS_SEPARATOR)[2]
+def splits_in_three(member: str, separator: str) -> bool:
+    """Whether a worker with this separator can read the binding. If not, its replies raise."""
+    return member.count(separator) == 2
+
+
+def split_reply_binding(member: str) -> tuple[str, str] | None:
+    """The separator and the queue of a caller's binding, whose queue starts with its key."""
+    match = _REPLY_BINDING.fullmatch(member)
+    return (match[2], match[3]) if match else None
 
 
 def split_mailbox_binding(member: str) -> tuple[str, str] | None:
@@ -79,6 +87,7 @@ def node_name(template: str, hostname: str) -> str:
     values = {"h": hostname, "n": short, "d": domain, "%": "%"}
     name, at, host = template.partition("@")
     if not at:
-        name, host = "", name
+        host = name
+        name = ""
     full = f"{name or 'celery'}@{host or hostname}"
     return re.sub(r"%([hnd%])", lambda match: values[match[1]], full)

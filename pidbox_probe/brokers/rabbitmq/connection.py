@@ -1,4 +1,9 @@
-"""One connection to RabbitMQ, driven from one thread with no blocking adapter."""
+"""One connection to RabbitMQ, driven from one thread with no blocking adapter.
+
+pika's event loop runs only inside `Link.pump`, so every callback happens there, in the caller's
+thread. `call` sends a method and pumps until its answer has come. RabbitMQ refuses a request by
+closing the channel, which is raised as Refused. A connection that ends or goes silent is Lost.
+"""
 
 import contextlib
 import ssl
@@ -15,12 +20,17 @@ from pika.credentials import ExternalCredentials
 from ... import __version__
 from ...errors import Lost, ProbeError
 from ...protocol.text import clip
-from ..settings import BrokerSettings, Endpoint, tls_failure, unreachable, verifies
+from .. import failures
+from ..endpoints import Endpoint, verifies
+from ..settings import CONNECT_TIMEOUT_S, BrokerSettings
 
 HEARTBEAT_S = 10
 # The broker sends something at least twice in this time.
 SILENCE_S = 12.0
-ACCESS_REFUSED, NOT_FOUND, LOCKED = 403, 404, 405
+CLOSE_TIMEOUT_S = 1.0
+ACCESS_REFUSED = 403
+NOT_FOUND = 404
+LOCKED = 405
 
 Channel = Any
 
@@ -42,7 +52,8 @@ def _tls_options(endpoint: Endpoint, tls: dict[str, Any]) -> pika.SSLOptions:
         if tls.get("certfile"):
             context.load_cert_chain(tls["certfile"], tls.get("keyfile"), tls.get("password", ""))
     except OSError as error:
-        raise tls_failure(endpoint, f"cannot load a certificate or key: {error}") from None
+        why = f"cannot load a certificate or key: {error}"
+        raise failures.tls_failure(endpoint.address, why) from None
     return pika.SSLOptions(context, tls.get("server_hostname") or endpoint.host)
 
 
@@ -55,13 +66,15 @@ def _parameters(endpoint: Endpoint, timeout_s: float) -> pika.ConnectionParamete
         credentials=ExternalCredentials() if endpoint.login_method == "EXTERNAL" else plain,
         ssl_options=None if endpoint.tls is None else _tls_options(endpoint, endpoint.tls),
         heartbeat=HEARTBEAT_S,
-        socket_timeout=timeout_s,
+        # The first to run out tells a host that is not there from a broker that hangs.
+        socket_timeout=0.9 * timeout_s,
         stack_timeout=timeout_s,
         client_properties={"connection_name": f"pidbox-probe {__version__}"},
     )
 
 
-def _explain(endpoint: Endpoint, error: Any) -> ProbeError:
+def _explain(endpoint: Endpoint, error: Any, timeout_s: float) -> ProbeError:
+    address = endpoint.address
     # pika nests the cause inside the errors of its connection workflow.
     while inner := (
         getattr(error, "exception", None)
@@ -71,33 +84,44 @@ def _explain(endpoint: Endpoint, error: Any) -> ProbeError:
         error = inner
     text = str(error)
     if "ACCESS_REFUSED" in text or isinstance(error, exceptions.AuthenticationError):
-        return ProbeError(
-            f"{endpoint.address} refused the login. Check the user name and password in the URL."
-        )
+        refusal = failures.login_refused(address)
+        if (endpoint.tls or {}).get("certfile") and endpoint.login_method is None:
+            # py-amqp takes that method unasked where the broker offers it.
+            return ProbeError(f"{refusal} To log in by certificate, add ?login_method=EXTERNAL.")
+        return refusal
     if "NOT_ALLOWED" in text or isinstance(error, exceptions.ProbableAccessDeniedError):
         return ProbeError(
-            f"{endpoint.address} has no vhost '{clip(endpoint.path, 60)}' that this user may use. "
+            f"{address} has no vhost '{clip(endpoint.path, 60)}' that this user may use. "
             "Check the end of the URL against `rabbitmqctl list_vhosts`."
         )
     if endpoint.tls is not None and (isinstance(error, ssl.SSLError) or "SSL" in text):
-        return tls_failure(endpoint, text)
-    if isinstance(error, (TimeoutError, connection_workflow.AMQPConnectorStackTimeout)):
-        return unreachable(endpoint, "timed out")
+        return failures.tls_failure(address, text)
+    if isinstance(error, connection_workflow.AMQPConnectorStackTimeout):
+        if "TCP-connecting" in text:
+            return failures.unreachable(address, "timed out")
+        return failures.hangs(address, timeout_s)
+    if isinstance(error, TimeoutError):
+        return failures.unreachable(address, "timed out")
     if isinstance(error, OSError):
-        return unreachable(endpoint, error.strerror or text)
+        return failures.unreachable(address, error.strerror or text)
     return ProbeError(
-        f"{endpoint.address} did not answer as an AMQP broker. Check the port and the scheme: "
+        f"{address} did not answer as an AMQP broker. Check the port and the scheme: "
         "TLS needs amqps:// and often a client certificate."
     )
 
 
 class Link:
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
-        self.endpoint, self.heard = endpoint, time.time()
+        self.endpoint = endpoint
+        # When the broker last sent anything.
+        self.heard = time.time()
+        self.answer_timeout_s = inf
         self._error: BaseException | None = None
         self._closed: dict[int, BaseException] = {}
         self._scratch: Channel = None
-        self._bytes, self._quiet_s = 0, 0.0
+        self._received_bytes = 0
+        self._quiet_s = 0.0
+        self._hangs = False
         self._connection: Any = pika.SelectConnection(
             _parameters(endpoint, timeout_s),
             on_open_error_callback=self._on_failure,
@@ -109,7 +133,7 @@ class Link:
             self._turn(0.1)
         if self._error:
             self._loop.close()
-            raise _explain(endpoint, self._error)
+            raise _explain(endpoint, self._error, timeout_s)
 
     def _on_failure(self, _: object, error: BaseException) -> None:
         self._error = error
@@ -127,8 +151,10 @@ class Link:
             self._turn(timeout_s)
         if self._error:
             raise Lost(clip(getattr(self._error, "reply_text", "the connection was cut"), 160))
-        if self._connection.bytes_received != self._bytes:
-            self._bytes, self._quiet_s, self.heard = self._connection.bytes_received, 0, time.time()
+        if self._connection.bytes_received != self._received_bytes:
+            self._received_bytes = self._connection.bytes_received
+            self._quiet_s = 0
+            self.heard = time.time()
         else:
             # Time in which this process was stopped is not the broker's silence.
             self._quiet_s += min(time.monotonic() - began, timeout_s)
@@ -140,21 +166,27 @@ class Link:
         channel = self._connection.channel()
         self._closed.pop(channel.channel_number, None)
         channel.add_on_close_callback(lambda it, why: self._closed.update({it.channel_number: why}))
+        deadline = time.monotonic() + self.answer_timeout_s
         while channel.is_opening:
+            self._give_up_after(deadline)
             self.pump(0.1)
         return channel
+
+    def _give_up_after(self, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            self._hangs = True
+            raise Lost("it hangs, or takes no messages: it may have a memory or disk alarm")
 
     def call(
         self, channel: Channel, method: str, *args: Any, timeout_s: float = inf, **kwargs: Any
     ) -> Any:
         """Sends a method, and returns the broker's answer to it."""
         answers: list[Any] = []
-        deadline = time.monotonic() + timeout_s
+        deadline = time.monotonic() + min(timeout_s, self.answer_timeout_s)
         if channel.is_open:
             getattr(channel, method)(*args, callback=answers.append, **kwargs)
         while not answers:
-            if time.monotonic() > deadline:
-                raise Lost("the broker takes no messages: it may have a memory or disk alarm")
+            self._give_up_after(deadline)
             self.pump(0 if channel.is_closed else 0.1)
             if channel.is_closed and not answers:
                 why = self._closed.get(channel.channel_number)
@@ -175,7 +207,7 @@ class Link:
     def close(self) -> None:
         with contextlib.suppress(Lost, exceptions.AMQPError):
             self._connection.close()
-            self.wait(lambda: False, 1)
+            self.wait(lambda: self._hangs, CLOSE_TIMEOUT_S)
         if not self._connection.is_closed:
             # A blocked or vanished broker never confirms, and pika has no public abort.
             self._connection._terminate_stream(exceptions.StreamLostError("abandoned"))
@@ -183,15 +215,11 @@ class Link:
         self._loop.close()
 
 
-def connect(broker: BrokerSettings, timeout_s: float) -> Link:
-    """Tries a failover list in order, within the time."""
-    errors = []
-    for endpoint in broker.endpoints:
-        try:
-            return Link(endpoint, timeout_s / len(broker.endpoints))
-        except ProbeError as error:
-            errors.append(str(error))
-    raise ProbeError(" ".join(dict.fromkeys(errors)))
+def connect(broker: BrokerSettings, timeout_s: float = CONNECT_TIMEOUT_S) -> Link:
+    timeout_s = min(timeout_s, broker.connect_timeout_s)
+    link = failures.first_reachable(broker.endpoints, Link, timeout_s)
+    link.answer_timeout_s = broker.answer_timeout_s or inf
+    return link
 
 
 def denied(refusal: Refused) -> ProbeError:

@@ -5,39 +5,49 @@ from typing import Any
 
 import pika
 
-from ...protocol import messages, names
+from ...protocol import names
 from ...protocol.messages import Message
-from ..sender import CONNECT_S, Sender
+from ..sender import Sender
 from ..settings import BrokerSettings
 from . import connection
-from .connection import NOT_FOUND, Refused
+from .connection import NOT_FOUND, Channel, Link, Refused
 from .survey import RabbitSurvey
+
+# During an alarm RabbitMQ reads nothing more from a publisher, and does not close it.
+PUBLISH_TIMEOUT_S = 7.0
 
 
 class RabbitSender(Sender):
-    can_send_direct = True
-
     def __init__(self, broker: BrokerSettings) -> None:
         super().__init__(broker)
+        # The mailboxes are where the workers consume, and only a broadcast is carried there.
+        self.can_send_direct = not broker.writes_elsewhere
         self._arrived: list[tuple[float, Message]] = []
-        self._link = link = connection.connect(broker, CONNECT_S)
-        self._channel = channel = link.channel()
-        exchange = names.reply_exchange(broker.namespace)
+        self._publishing: Channel = None
+        self._survey_link: Link | None = None
+        self._link = connection.connect(broker.for_writing())
         try:
-            link.call(channel, "queue_declare", self.reply_queue, exclusive=True)
-            try:
-                link.attempt("queue_bind", self.reply_queue, exchange, self.reply_key)
-            except Refused as refusal:
-                if refusal.code != NOT_FOUND:
-                    raise
-                # Nobody has called yet. These are the settings that kombu declares it with.
-                link.attempt("exchange_declare", exchange, "direct", durable=False)
-                link.attempt("queue_bind", self.reply_queue, exchange, self.reply_key)
-            link.call(channel, "basic_consume", self.reply_queue, self._on_message, auto_ack=True)
+            self._open_reply_queue()
+        except BaseException as error:
+            self._link.close()
+            if isinstance(error, Refused):
+                raise connection.denied(error) from None
+            raise
+
+    def _open_reply_queue(self) -> None:
+        link = self._link
+        channel = link.channel()
+        exchange = names.reply_exchange(self.broker.namespace)
+        link.call(channel, "queue_declare", self.reply_queue, exclusive=True)
+        try:
+            link.attempt("queue_bind", self.reply_queue, exchange, self.reply_key)
         except Refused as refusal:
-            link.close()
-            raise connection.denied(refusal) from None
-        self._out: Any = None
+            if refusal.code != NOT_FOUND:
+                raise
+            # Nobody has called yet. kombu declares it just so, and no setting changes that.
+            link.attempt("exchange_declare", exchange, "direct", durable=False)
+            link.attempt("queue_bind", self.reply_queue, exchange, self.reply_key)
+        link.call(channel, "basic_consume", self.reply_queue, self._on_message, auto_ack=True)
 
     def _on_message(self, _channel: Any, _method: Any, properties: Any, body: bytes) -> None:
         message = Message(body, properties.content_type, properties.headers or {})
@@ -47,30 +57,47 @@ class RabbitSender(Sender):
         self.bounced.add(names.mailbox_owner(method.routing_key, self.broker.namespace) or "")
 
     def publish(self, message: Message, only: str | None) -> None:
-        link, namespace = self._link, self.broker.namespace
-        if self._out is None or not self._out.is_open:
-            self._out = link.channel()
-            self._out.add_on_return_callback(self._on_return)
-        exchange, key = (
-            ("", names.mailbox(only, namespace)) if only else (names.exchange(namespace), "")
+        namespace = self.broker.namespace
+        if self._publishing is None or not self._publishing.is_open:
+            self._publishing = self._link.channel()
+            self._publishing.add_on_return_callback(self._on_return)
+        self._publishing.basic_publish(
+            exchange="" if only else names.exchange(namespace),
+            routing_key=names.mailbox(only, namespace) if only else "",
+            body=message.body,
+            properties=pika.BasicProperties(
+                content_type=message.content_type,
+                content_encoding=message.content_encoding,
+                headers=message.headers,
+            ),
+            mandatory=bool(only),
         )
-        encoding = messages.content_encoding(message.content_type)
-        properties = pika.BasicProperties(message.content_type, encoding, message.headers)
-        self._out.basic_publish(exchange, key, message.body, properties, mandatory=bool(only))
         try:
             # A publish has no answer, so this fetches its refusal, if there is one.
-            link.call(self._out, "basic_qos", timeout_s=CONNECT_S)
+            timeout_s = self.broker.answer_timeout_s or PUBLISH_TIMEOUT_S
+            self._link.call(self._publishing, "basic_qos", timeout_s=timeout_s)
         except Refused as refusal:
             if refusal.code != NOT_FOUND:
                 raise connection.denied(refusal) from None
 
     def receive(self, timeout_s: float) -> list[tuple[float, Message]]:
+        if self._survey_link:
+            # It would miss its heartbeats between two visits.
+            self._survey_link.pump(0)
         self._link.pump(0 if self._arrived else timeout_s)
-        arrived, self._arrived = self._arrived, []
+        arrived = self._arrived
+        self._arrived = []
         return arrived
 
+    def explain_silence(self) -> None:
+        self._link.attempt("basic_qos")
+
     def survey(self) -> RabbitSurvey:
-        return RabbitSurvey(self.broker, self._link)
+        if self.broker.writes_elsewhere and self._survey_link is None:
+            self._survey_link = connection.connect(self.broker)
+        return RabbitSurvey(self.broker, self._survey_link or self._link)
 
     def close(self) -> None:
         self._link.close()
+        if self._survey_link:
+            self._survey_link.close()

@@ -1,7 +1,9 @@
 """A connection to Redis, and the names that kombu uses there."""
 
+from bisect import bisect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -14,20 +16,43 @@ from ...errors import Lost, ProbeError
 from ...events import REDIS_SEPARATOR
 from ...protocol import names
 from ...protocol.text import clip
-from ..settings import BrokerSettings, Endpoint, tls_failure, unreachable, verifies
+from .. import failures
+from ..endpoints import Endpoint, verifies
+from ..settings import CONNECT_TIMEOUT_S, BrokerSettings
+from . import credentials
 
-ANSWER_TIMEOUT_S = 4.0
-_TLS_KEYS = ("ca_certs", "ca_path", "ca_data", "certfile", "keyfile", "password", "check_hostname")
+ANSWER_TIMEOUT_S = 7.0
+_TLS_KEYS = (
+    "ca_certs",
+    "ca_path",
+    "ca_data",
+    "certfile",
+    "keyfile",
+    "password",
+    "check_hostname",
+    "ciphers",
+    "min_version",
+)
+# How redis-py words a timeout on a connection that was accepted.
+_SILENCE = "Timeout reading"
 
 
-def _common(timeout_s: float) -> dict[str, Any]:
-    # Retries would hide a gap. RESP2 is the one that every server and proxy speaks.
-    return {
+def _socket_settings(timeout_s: float) -> dict[str, Any]:
+    settings = {
         "socket_connect_timeout": timeout_s,
         "socket_timeout": timeout_s,
+        # Retries would hide a gap.
         "retry": Retry(NoBackoff(), 0),
-        "protocol": 2,
     }
+    # Every server and proxy speaks RESP2. redis-py 4 knows no other, nor the option.
+    if int(redis.__version__.partition(".")[0]) >= 5:
+        settings["protocol"] = 2
+    return settings
+
+
+def disconnect(client: Any) -> None:
+    # In redis-py 4, `close` leaves the pool's sockets open.
+    client.connection_pool.disconnect()
 
 
 @contextmanager
@@ -35,7 +60,8 @@ def failing_as_lost() -> Iterator[None]:
     try:
         yield
     except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
-        raise Lost(clip(str(error), 160)) from None
+        why = "it hangs: a request got no answer" if _SILENCE in str(error) else str(error)
+        raise Lost(clip(why, 160)) from None
 
 
 def denied(refusal: Exception) -> ProbeError:
@@ -48,23 +74,36 @@ class Server:
     """The Redis that a fleet uses: behind Sentinel, the master at the time of connecting."""
 
     def __init__(self, broker: BrokerSettings, endpoint: Endpoint, timeout_s: float) -> None:
-        self.broker, self.endpoint, self.db = broker, endpoint, int(endpoint.path)
+        self.broker = broker
+        self.endpoint = endpoint
+        self.db = int(endpoint.path)
         self.prefix = str(broker.options.get("global_keyprefix") or "")
+        # Reading the workers' bindings replaces this with the one that they use.
         self.separator: str = broker.options.get("sep", REDIS_SEPARATOR)
-        self._timeout_s = timeout_s
+        self.host = endpoint.host
+        self.port = endpoint.port
+        self._login = credentials.login(endpoint)
         self._sentinel: Any = None
-        self.host, self.port = endpoint.host, endpoint.port
+        answer_timeout_s = broker.answer_timeout_s or ANSWER_TIMEOUT_S
+        self._timeout_s = timeout_s
         try:
             if endpoint.scheme == "sentinel":
                 self._sentinel = self._connect_sentinels()
                 self.host, self.port = self._master()
             self.client = self.new_client(self.db)
-            self.client.ping()
-        except exceptions.NoPermissionError:
-            pass
+            self._greet(then_timeout_s=answer_timeout_s)
         except (exceptions.RedisError, OSError) as error:
             raise self._explain(error) from None
-        self._timeout_s = ANSWER_TIMEOUT_S
+        self._timeout_s = answer_timeout_s
+
+    def _greet(self, then_timeout_s: float) -> None:
+        with suppress(exceptions.NoPermissionError):
+            self.client.ping()
+        # A socket keeps the timeout that it was opened with.
+        if then_timeout_s > self._timeout_s:
+            disconnect(self.client)
+            self._timeout_s = then_timeout_s
+            self.client = self.new_client(self.db)
 
     def _connect_sentinels(self) -> Any:
         options = self.broker.options
@@ -74,9 +113,8 @@ class Server:
                 """--transport-options '{"master_name": "NAME"}'"""
             )
         addresses = [(endpoint.host, endpoint.port) for endpoint in self.broker.endpoints]
-        settings = _common(self._timeout_s / len(addresses)) | (
-            options.get("sentinel_kwargs") or {}
-        )
+        settings = _socket_settings(self._timeout_s / len(addresses))
+        settings |= options.get("sentinel_kwargs") or {}
         sentinel: Any = Sentinel
         return sentinel(addresses, options.get("min_other_sentinels", 0), settings)
 
@@ -91,34 +129,36 @@ class Server:
             return False
 
     def _explain(self, error: Exception) -> ProbeError:
-        endpoint, text = self.endpoint, str(error)
+        address = self.endpoint.address
+        text = str(error)
         if isinstance(error, exceptions.AuthenticationError) or "AUTH" in text:
-            return ProbeError(
-                f"{endpoint.address} refused the login. Check the user name and password in the "
-                "URL."
-            )
+            return failures.login_refused(address)
+        # redis-py reports a TLS handshake that times out as a failure to connect.
+        if _SILENCE in text or "handshake operation timed out" in str(error.__context__):
+            return failures.hangs(address, self._timeout_s)
         if "No master found" in text:
             return ProbeError(
-                f"no Sentinel at {endpoint.address} knows that master. Check the address, "
+                f"no Sentinel at {address} knows that master. Check the address, "
                 "master_name and sentinel_kwargs."
             )
         if "DB index" in text:
-            return ProbeError(f"{endpoint.address} has no db {self.db}. Check the end of the URL.")
-        if endpoint.tls is not None and "refused" not in text:
-            return tls_failure(endpoint, text)
+            return ProbeError(f"{address} has no db {self.db}. Check the end of the URL.")
+        is_unreached = "refused" in text or isinstance(error, exceptions.TimeoutError)
+        if self.endpoint.tls is not None and not is_unreached:
+            return failures.tls_failure(address, text)
         is_alien = isinstance(error, exceptions.InvalidResponse)
-        return unreachable(endpoint, "it does not answer as Redis" if is_alien else text)
+        return failures.unreachable(address, "it does not answer as Redis" if is_alien else text)
 
     def new_client(self, db: int) -> Any:
-        endpoint, settings = self.endpoint, _common(self._timeout_s)
-        if endpoint.scheme == "redis+socket":
-            settings["unix_socket_path"] = endpoint.host
+        settings = _socket_settings(self._timeout_s) | self._login
+        if self.endpoint.scheme == "redis+socket":
+            settings["unix_socket_path"] = self.host
         else:
             settings |= {"host": self.host, "port": self.port}
-        if (tls := endpoint.tls) is not None:
+        if (tls := self.endpoint.tls) is not None:
             settings |= {f"ssl_{key}": tls[key] for key in _TLS_KEYS if key in tls}
             settings |= {"ssl": True, "ssl_cert_reqs": "required" if verifies(tls) else "none"}
-        return redis.Redis(db=db, username=endpoint.user, password=endpoint.password, **settings)
+        return redis.Redis(db=db, **settings)
 
     @property
     def locator(self) -> tuple[str, ...]:
@@ -130,10 +170,17 @@ class Server:
     def bindings_key(self, exchange: str) -> str:
         return self.prefix + names.REDIS_BINDINGS + exchange
 
+    def reply_list_suffix(self) -> str:
+        """Replies have priority 0. If `priority_steps` lacks it, kombu uses another step's list."""
+        steps = self.broker.options.get("priority_steps", [0])
+        step = steps[bisect(steps, 0) - 1]
+        return f"{self.separator}{step}" if step else ""
+
     def channels(self, exchange: str, routing_key: str = "") -> list[str]:
         options = self.broker.options
         template = options.get("fanout_prefix", True)
-        template = template if isinstance(template, str) else "/{db}." if template else ""
+        if not isinstance(template, str):
+            template = "/{db}." if template else ""
         spellings = [template.replace("{db}", str(self.db))]
         # Through Sentinel, older kombu leaves the {db} in the name as it is.
         if self._sentinel is not None and template not in spellings:
@@ -142,18 +189,16 @@ class Server:
         return [self.prefix + spelling + exchange + topic for spelling in spellings]
 
     def close(self) -> None:
-        self.client.close()
+        disconnect(self.client)
         for sentinel in self._sentinel.sentinels if self._sentinel else ():
-            sentinel.close()
+            disconnect(sentinel)
 
 
-def connect(broker: BrokerSettings, timeout_s: float) -> Server:
-    """Tries a failover list in order, within the time. A list of Sentinels is one choice."""
+def connect(broker: BrokerSettings, timeout_s: float = CONNECT_TIMEOUT_S) -> Server:
+    # A list of Sentinels is one choice.
     is_sentinel = broker.endpoints[0].scheme == "sentinel"
-    endpoints, errors = broker.endpoints[: 1 if is_sentinel else None], []
-    for endpoint in endpoints:
-        try:
-            return Server(broker, endpoint, timeout_s / len(endpoints))
-        except ProbeError as error:
-            errors.append(str(error))
-    raise ProbeError(" ".join(dict.fromkeys(errors)))
+    return failures.first_reachable(
+        broker.endpoints[:1] if is_sentinel else broker.endpoints,
+        partial(Server, broker),
+        min(timeout_s, broker.connect_timeout_s),
+    )

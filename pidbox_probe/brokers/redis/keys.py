@@ -3,17 +3,19 @@
 import json
 import re
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from redis.exceptions import ResponseError
 
-from ...events import Bindings, LeakedReplies, Note
+from ...events import Bindings, LeakedReplies, Note, Source
 from ...protocol import names, values
 from ...protocol.text import shell
-from .connection import Server
+from .bindings import MailboxBindings, commonest, read_mailboxes
+from .connection import Server, disconnect
 
-MAX_BINDINGS = 10_000
 MAX_REPLY_KEYS = 1000
 SCAN_S = 1.5
 DBS = 16
@@ -23,48 +25,74 @@ IDLE_BINDINGS = 10
 _BINDINGS_KEY = re.compile(r"(.*)_kombu\.binding\.(?!reply\.)(.+)\.pidbox", re.DOTALL)
 
 
+class MailboxSet(NamedTuple):
+    """The key that lists one fleet's workers, and what its name says."""
+
+    key: str
+    prefix: str
+    namespace: str
+
+
 def bindings(server: Server, t: float) -> Bindings | None:
-    namespace = server.broker.namespace
-    key = server.bindings_key(names.exchange(namespace))
-    try:
-        members = server.client.smembers(key)
-    except ResponseError:
-        return None
-    queues = (names.redis_binding_queue(m.decode(errors="replace")) for m in members)
-    owners = (values.name(names.mailbox_owner(queue, namespace)) for queue in queues)
-    workers = tuple(sorted(filter(None, owners))[:MAX_BINDINGS])
+    bound = read_mailboxes(server)
+    return None if bound is None else as_event(server, bound, t)
+
+
+def as_event(server: Server, bound: MailboxBindings, t: float) -> Bindings:
+    workers = bound.workers
     subscribers = None
     # Workers subscribe by pattern. With no pattern in use at all, none is there.
     with suppress(ResponseError):
         subscribers = 0 if workers and server.client.pubsub_numpat() == 0 else None
-    return Bindings(t, "bindings", key, workers, subscribers)
+    return Bindings(
+        t,
+        Source.BINDINGS,
+        key=bound.key,
+        workers=workers,
+        subscribers=subscribers,
+        separator=server.separator,
+    )
+
+
+def mailbox_sets(server: Server, db: int, deadline: float) -> Iterator[MailboxSet]:
+    """Those that a scan of this db finds before the deadline."""
+    client = server.new_client(db)
+    try:
+        cursor = None
+        while cursor != 0 and time.monotonic() < deadline:
+            cursor, keys = client.scan(cursor or 0, "*_kombu.binding.*.pidbox", 1000)
+            for key in keys:
+                if match := _BINDINGS_KEY.fullmatch(values.name(key) or ""):
+                    yield MailboxSet(key=match[0], prefix=match[1], namespace=match[2])
+    except ResponseError:
+        return
+    finally:
+        disconnect(client)
 
 
 def elsewhere(server: Server, t: float) -> list[Note]:
     """Mailboxes under another db, prefix or namespace, with the flags that would reach them."""
-    notes, deadline = [], time.monotonic() + SCAN_S
+    notes = []
+    deadline = time.monotonic() + SCAN_S
     for db in dict.fromkeys((server.db, *range(DBS))):
-        with suppress(ResponseError), closing(server.new_client(db)) as client:
-            cursor = None
-            while cursor != 0 and time.monotonic() < deadline:
-                cursor, keys = client.scan(cursor or 0, "*_kombu.binding.*.pidbox", 1000)
-                for key in keys:
-                    match = _BINDINGS_KEY.fullmatch(values.name(key) or "")
-                    if match and (flags := _flags(server, db, match[1], match[2])):
-                        text = f"Mailboxes exist at {match[0]} in db {db}. Try: {shell(*flags)}"
-                        notes.append(Note(t, "scan", "elsewhere", text))
+        for found in mailbox_sets(server, db, deadline):
+            if flags := _flags(server, db, found):
+                text = f"Mailboxes exist at {found.key} in db {db}. Try: {shell(*flags)}"
+                notes.append(Note(t, Source.SCAN, "elsewhere", text))
     return notes[:10]
 
 
-def _flags(server: Server, db: int, prefix: str, namespace: str) -> list[str]:
+def _flags(server: Server, db: int, found: MailboxSet) -> list[str]:
     flags = []
     if db != server.db:
         endpoint = server.endpoint
         mark = "?virtual_host=" if endpoint.scheme == "redis+socket" else "/"
         flags += ["-b", f"{endpoint.scheme}://{endpoint.address}{mark}{db}"]
-    if prefix != server.prefix:
-        flags += ["--transport-options", json.dumps({"global_keyprefix": prefix})]
-    return flags + (["--namespace", namespace] if namespace != server.broker.namespace else [])
+    if found.prefix != server.prefix:
+        flags += ["--transport-options", json.dumps({"global_keyprefix": found.prefix})]
+    if found.namespace != server.broker.namespace:
+        flags += ["--namespace", found.namespace]
+    return flags
 
 
 class ReplyLeaks:
@@ -73,27 +101,44 @@ class ReplyLeaks:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._key = server.bindings_key(names.reply_exchange(server.broker.namespace))
-        self._before: dict[str, int] = {}
-        self._reported: LeakedReplies | None = None
+        self._lengths_before: dict[str, int] = {}
+        self._reported_count = 0
+        # The reply bindings at the last look.
+        self.members: list[str] = []
 
     def look(self, t: float) -> LeakedReplies | None:
         """An event, if the picture has changed."""
-        client, now = self._server.client, {}
+        separators: dict[str, str] = {}
+        lengths: dict[str, int] = {}
         with suppress(ResponseError):
-            members = list(islice(client.sscan_iter(self._key, count=500), MAX_REPLY_KEYS))
-            queues = [names.redis_binding_queue(m.decode(errors="replace")) for m in members]
-            lengths = client.pipeline(transaction=False)
-            for queue in queues:
-                lengths.llen(self._server.prefix + queue)
-            now = dict(zip(queues, lengths.execute(), strict=True))
-        lasting = {queue: length for queue, length in now.items() if queue in self._before}
-        unread = {queue: n for queue, n in lasting.items() if n and self._before[queue]}
+            members = islice(self._server.client.sscan_iter(self._key, count=500), MAX_REPLY_KEYS)
+            self.members = sorted(member.decode(errors="replace") for member in members)
+            split = filter(None, map(names.split_reply_binding, self.members))
+            separators = {queue: separator for separator, queue in split}
+            lengths = self._lengths(list(separators))
+        before = self._lengths_before
+        self._lengths_before = lengths
+        lasting = {queue: length for queue, length in lengths.items() if queue in before}
+        unread = {queue: length for queue, length in lasting.items() if length and before[queue]}
         leaked = lasting if len(lasting) >= IDLE_BINDINGS else unread
-        self._before = now
-        if len(leaked) == (self._reported.count if self._reported else 0):
+        if len(leaked) == self._reported_count:
             return None
-        listed = tuple(values.name(queue) or "" for queue in sorted(leaked)[:20])
-        self._reported = LeakedReplies(
-            t, "bindings", len(leaked), sum(leaked.values()), listed, self._key
+        self._reported_count = len(leaked)
+        # The names go into a command that removes them, which has one separator for all.
+        separator = commonest((separators[queue] for queue in leaked), self._server.separator)
+        named = sorted(queue for queue in leaked if separators[queue] == separator)
+        return LeakedReplies(
+            t,
+            Source.BINDINGS,
+            count=len(leaked),
+            messages=sum(leaked.values()),
+            names=tuple(values.name(queue) or "" for queue in named[:20]),
+            key=self._key,
+            separator=separator,
         )
-        return self._reported
+
+    def _lengths(self, queues: list[str]) -> dict[str, int]:
+        pipeline = self._server.client.pipeline(transaction=False)
+        for queue in queues:
+            pipeline.llen(self._server.prefix + queue)
+        return dict(zip(queues, pipeline.execute(), strict=True))
