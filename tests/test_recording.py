@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from pidbox_probe.events import KINDS, Command
-from pidbox_probe.files import recording
+from pidbox_probe.events import KINDS, Command, Delivery
 from pidbox_probe.files.inputs import Inputs
-from pidbox_probe.files.recording import Writer
-from tests.support.made import command, record, watch
+from pidbox_probe.files.recording import Writer, reader
+from tests.support.made import T0, command, record, watch
 
 FROZEN = Path(__file__).parent / "frozen"
 SAMPLE = (FROZEN / "format-1.jsonl").read_bytes()
@@ -98,7 +97,7 @@ def test_where_a_batch_ends_changes_nothing(batch_bytes, tmp_path, monkeypatch):
     whole = read()
     topics = [event.topic for event in whole if event.source == "file" and hasattr(event, "topic")]
     assert topics == ["damaged", "damaged", "cut"]
-    monkeypatch.setattr(recording, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(reader, "_BATCH_BYTES", batch_bytes)
     assert read() == whole
 
 
@@ -163,3 +162,49 @@ def test_force_with_rotate_names_the_parts_that_it_deletes(probe):
     said = probe(*arguments, "--force").stderr
     assert parts and all(f"--force deleted {part}\n" in said for part in parts)
     assert "finished parts" in " ".join(probe("listen", "--help").stdout.split())
+
+
+def ids(count, width=36):
+    return [f"{n:0{width}}" for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "kept", "cut"),
+    [
+        ("revoke", "one", ["one"], 0),
+        ("terminate", ids(2000), ids(2000), 0),
+        ("revoke", ids(100_005), ids(100_000), 5),
+        ("revoke", ["a", {}, None, "x" * 300, "password=x"], ["a"], 4),
+        ("custom", "one", [], 0),
+    ],
+    ids=range(5),
+)
+def test_a_revoke_keeps_its_ids(method, given, kept, cut, tmp_path):
+    path = record(tmp_path / "out", [command(1, method, arguments={"task_id": given})])
+    [read] = commands_in(path)
+    assert (list(read.task_ids), read.task_ids_cut) == (kept, cut)
+
+
+def test_ids_too_long_for_a_line_are_counted(tmp_path):
+    given = ids(100_000, width=120)
+    [read] = commands_in(
+        record(tmp_path / "out", [command(1, "revoke", arguments={"task_id": given})])
+    )
+    assert 60_000 < len(read.task_ids) == 100_000 - read.task_ids_cut < 100_000
+    assert list(read.task_ids) == given[: len(read.task_ids)]
+
+
+@pytest.mark.parametrize("saw_publish", [True, False])
+def test_deliveries_do_not_repeat_the_ids(saw_publish, tmp_path):
+    def delivered():
+        events = [event for batch in Inputs([str(path)]).batches() for event in batch]
+        return [event.command for event in events if isinstance(event, Delivery)]
+
+    sent = command(1, "revoke", source="capture", arguments={"task_id": ids(2000)})
+    copies = [Delivery(T0 + 1, "capture", pod, sent) for pod in PODS[:20]]
+    path = record(tmp_path / "out", [sent, *copies] if saw_publish else copies)
+    assert path.read_text().count(sent.task_ids[-1]) == 1
+    assert delivered() == [sent] * 20
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if sent.task_ids[-1] not in line))
+    assert {(one.task_ids, one.task_ids_cut) for one in delivered()} == {((), 2000)}

@@ -31,23 +31,37 @@ def record(command: Command) -> Command:
         output: Path | None,
         force: bool,
         strict_mask: bool,
+        append: bool = False,
         rotate: int | None = None,
         keep: int | None = None,
+        keep_s: float | None = None,
+        compress: bool = False,
         **rest: Any,
     ) -> Any:
         from ..files.recording import RecordingOptions
+        from ..files.recording.parts import Retention
 
-        if (rotate and not output) or (keep and not rotate):
-            raise click.UsageError("--keep needs --rotate, and --rotate needs -o.")
+        _check_needs(
+            "--rotate", rotate, {"--keep": keep, "--keep-for": keep_s, "--compress": compress}
+        )
+        _check_needs(
+            "-o", output, {"--rotate": rotate, "--append": append, "--strict-mask": strict_mask}
+        )
+        if append and force:
+            raise click.UsageError("--append keeps a recording and --force replaces it. Give one.")
+        if append and rest.get("captures"):
+            raise click.UsageError(
+                "--append is for a live watch, since a file could be added twice. "
+                "`probe report` reads several files as one."
+            )
         if output is None:
-            if strict_mask:
-                raise click.UsageError("--strict-mask needs -o: it acts on the recording alone.")
             return command(recording=None, **rest)
         recording = RecordingOptions(
             path=output,
             force=force,
             rotate_bytes=rotate,
-            keep=keep or 0,
+            retention=Retention(keep=keep or 0, keep_s=keep_s, compress=compress),
+            append=append,
             strict_mask=strict_mask,
             announce=lambda text: click.echo(plain(text), err=True),
         )
@@ -56,10 +70,29 @@ def record(command: Command) -> Command:
     return with_recording
 
 
+def _check_needs(needed: str, value: object, dependants: dict[str, object]) -> None:
+    for option, given in dependants.items():
+        if given and not value:
+            raise click.UsageError(f"{option} needs {needed}.")
+
+
 # Goes right below `record`, on the commands that may run for long.
 rotation = options.together(
+    click.option(
+        "--append",
+        is_flag=True,
+        help="Go on with the recording if it exists. The time between is a gap.",
+    ),
     click.option(
         "--rotate", type=options.size, metavar="SIZE", help="Start a new file at this size."
     ),
     click.option("--keep", type=click.IntRange(2), metavar="N", help="Keep the last N files."),
+    click.option(
+        "--keep-for",
+        "keep_s",
+        type=options.seconds,
+        metavar="TIME",
+        help="Delete a finished part once it is this old, such as 30d.",
+    ),
+    click.option("--compress", is_flag=True, help="Gzip each finished part."),
 )

@@ -9,6 +9,8 @@ from .masking import Masked, mask
 from .messages import Message
 
 MAX_TIMEOUT_S = 3600
+MAX_TASK_IDS = 100_000
+_REVOKING = ("revoke", "terminate")
 _NO_ARGUMENTS = Masked(None, (), ())
 
 
@@ -18,7 +20,29 @@ def _undecoded(
     size = message.dropped_bytes or len(message.body)
     ticket = values.name(message.headers.get("ticket"))
     digest = message.digest(namespace, b"%d" % size)
-    return Undecoded(t, source, digest, namespace, role, str(why), size, ticket, via)
+    return Undecoded(
+        t=t,
+        source=source,
+        digest=digest,
+        namespace=namespace,
+        role=role,
+        reason=str(why),
+        body_bytes=size,
+        ticket=ticket,
+        via=via,
+    )
+
+
+def _task_ids(arguments: object) -> tuple[tuple[str, ...], int]:
+    """The ids that a revoke names, and how many more it has that are not kept."""
+    given = values.table(arguments).get("task_id")
+    if given is None:
+        return (), 0
+    ids = given if isinstance(given, list) else [given]
+    # An id that had to be masked or cut would not be found by a search, so it counts as left out.
+    texts = (one for one in ids[:MAX_TASK_IDS] if isinstance(one, str))
+    kept = tuple(one for one in texts if values.name(one) == one)
+    return kept, len(ids) - len(kept)
 
 
 def command(
@@ -44,18 +68,21 @@ def command(
     # The port is new with each connection, so it does not identify a sender.
     sender = client and client.rpartition(":")[0]
     if method == "hello":
-        sender, user = values.name(values.table(arguments).get("from_node")) or sender, None
+        sender = values.name(values.table(arguments).get("from_node")) or sender
+        user = None
     timeout_s = (values.seconds(message.headers.get("expires")) or 0) - t
     reply_to = values.table(body.get("reply_to"))
-    to, ticket = addressing.read(body), values.name(body.get("ticket"))
+    to = addressing.read(body)
+    ticket = values.name(body.get("ticket"))
+    task_ids, task_ids_cut = _task_ids(arguments) if method in _REVOKING else ((), 0)
     content = ascii((method, to, ticket, safe.value)).encode() if safe.paths else message.body
     return Command(
-        t,
-        source,
-        message.digest(namespace, content),
-        namespace,
-        method,
-        len(message.body),
+        t=t,
+        source=source,
+        digest=message.digest(namespace, content),
+        namespace=namespace,
+        method=method,
+        body_bytes=len(message.body),
         to=to,
         arguments=safe.value,
         ticket=ticket,
@@ -67,6 +94,8 @@ def command(
         client=client,
         sender=f"{user}@{sender}" if user and sender else sender,
         routed=routed,
+        task_ids=task_ids,
+        task_ids_cut=task_ids_cut,
         masked=safe.paths,
         secrets=safe.secrets,
     )
@@ -92,12 +121,12 @@ def reply(
     is_pong = result == {"ok": "pong"}
     safe = Masked(result, (), ()) if is_pong else mask(result)
     return Reply(
-        t,
-        source,
-        message.digest(namespace, f"{worker} {len(message.body)}".encode()),
-        namespace,
-        worker,
-        len(message.body),
+        t=t,
+        source=source,
+        digest=message.digest(namespace, f"{worker} {len(message.body)}".encode()),
+        namespace=namespace,
+        worker=worker,
+        body_bytes=len(message.body),
         ticket=values.name(message.headers.get("ticket")),
         result=safe.value,
         facts=None if is_pong else facts.read(result, len(message.body)),

@@ -1,0 +1,45 @@
+"""The lines of a recording: a header, and then one event each."""
+
+from typing import Any, Union
+
+import msgspec
+
+from ... import __version__
+from ...events import KINDS, Event
+
+FORMAT = "pidbox-probe recording"
+VERSION = 1
+MAX_LINE_BYTES = 8 * 2**20
+
+_ANY_EVENT: Any = Union[tuple(KINDS.values())]  # noqa: UP007
+_DECODER = msgspec.json.Decoder(_ANY_EVENT)
+_BAD_LINE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+encode = msgspec.json.Encoder().encode_lines
+
+
+def header(part: int, strict_mask: bool) -> bytes:
+    fields = {"format": FORMAT, "version": VERSION, "tool": __version__, "part": part}
+    return encode([fields | {"strict_mask": True} if strict_mask else fields])
+
+
+def is_cut_header(data: bytes) -> bool:
+    """Whether a writer may have got just this far with a new file."""
+    opening = b'{"format":"%s",' % FORMAT.encode()
+    return b"\n" not in data and opening.startswith(data[: len(opening)])
+
+
+def as_object(line: bytes) -> dict[str, Any]:
+    """Empty if it is no JSON object."""
+    try:
+        return msgspec.json.decode(line, type=dict[str, Any])
+    except _BAD_LINE:
+        return {}
+
+
+def as_events(lines: bytes) -> list[Event]:
+    """Empty if any of it is not an event."""
+    try:
+        return _DECODER.decode_lines(lines)
+    except _BAD_LINE:
+        return []

@@ -1,0 +1,110 @@
+"""Reads a recording, also a damaged one."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ...errors import ProbeError
+from ...events import KINDS, Event, Gap, Note, Source
+from ..streams import Input
+from .lines import FORMAT, MAX_LINE_BYTES, VERSION, as_events, as_object, is_cut_header
+from .parts import finished_parts
+from .repeats import Restorer
+
+# Small enough that events are still in the processor's cache when they are counted.
+_BATCH_BYTES = 2**14
+
+
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    for line in iter(partial(stream.readline, MAX_LINE_BYTES), b""):
+        yield line.removeprefix(codecs.BOM_UTF8)
+
+
+class Reader:
+    """Yields what a recording holds, in batches. Damage becomes a note and a gap, not an error."""
+
+    def __init__(self, source: Input) -> None:
+        self._source = source
+        self._name = source.name
+        self._t = 0.0
+        self._damaged = 0
+        self._is_cut = False
+        first_line = next((line for line in _lines(source.stream) if line.strip()), b"")
+        header = as_object(first_line) or self._unwritten_header(first_line)
+        if not self._is_header(header):
+            what = (
+                "is empty" if not source.magic else "is not a capture (pcap, pcapng) or a recording"
+            )
+            raise ProbeError(
+                f"{self._name} {what}. A recording is the UTF-8 file that `probe listen -o FILE` "
+                "writes, with its first line."
+            )
+        self.part = header["part"] if isinstance(header.get("part"), int) else 1
+        self.is_strict = header.get("strict_mask") is True
+
+    def _unwritten_header(self, first_line: bytes) -> dict[str, Any]:
+        """A kill or a full disk can end a rotation with a live file that holds nothing yet."""
+        is_unwritten = self._source.size == len(first_line) and is_cut_header(first_line)
+        if is_unwritten and (parts := finished_parts(Path(self._name))):
+            return {"format": FORMAT, "version": VERSION, "part": parts[-1].number + 1}
+        return {}
+
+    def _is_header(self, line: dict[str, Any]) -> bool:
+        if line.get("format") != FORMAT or not isinstance(line.get("version"), int):
+            return False
+        if line["version"] > VERSION:
+            raise ProbeError(
+                f"{self._name} has recording format {line['version']}, and this release reads up "
+                f"to {VERSION}. Upgrade pidbox-probe."
+            )
+        return True
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        stream = self._source.stream
+        restorer = Restorer()
+        while data := stream.read1(_BATCH_BYTES):
+            if not data.endswith(b"\n"):
+                begun = len(data) - data.rfind(b"\n") - 1
+                data += stream.readline(MAX_LINE_BYTES - begun)
+            events = [] if self._damaged else as_events(data)
+            events = events or list(self._one_by_one(data))
+            restorer.restore(events)
+            if events:
+                self._t = events[-1].t
+                yield events
+        events = list(self._damage(self._damaged - self._is_cut, self._t, self._t))
+        if self._is_cut or self._source.broken:
+            text = f"{self._name} is cut short: its last line was skipped."
+            events.append(Note(self._t, Source.FILE, "cut", text))
+        yield events
+
+    def _one_by_one(self, lines: bytes) -> Iterator[Event]:
+        for line in _lines(io.BytesIO(lines)):
+            for event in (events := as_events(line)):
+                if self._damaged:
+                    yield from self._damage(self._damaged, self._t or event.t, event.t)
+                    self._damaged = 0
+                    self._is_cut = False
+                self._t = event.t
+                yield event
+            if not (events or self._is_skipped(line)):
+                self._is_cut = not line.endswith(b"\n")
+                self._damaged += 1
+
+    def _is_skipped(self, line: bytes) -> bool:
+        """A blank line, the header of a joined file, or a kind from a later release."""
+        other = as_object(line)
+        kind = other.get("kind")
+        is_new_kind = isinstance(kind, str) and kind not in KINDS
+        return not line.strip() or self._is_header(other) or is_new_kind
+
+    def _damage(self, lines: int, since: float, until: float) -> Iterator[Event]:
+        if lines:
+            yield Gap(since, Source.FILE, "damaged lines in the recording", until=until)
+        for _ in range(lines):
+            yield Note(
+                since, Source.FILE, "damaged", f"A damaged line of {self._name} was skipped."
+            )
