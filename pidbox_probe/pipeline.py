@@ -1,36 +1,54 @@
-"""The one run loop: events go to the tally, to its listeners and to the recording."""
+"""The one run loop: events are joined into calls, counted, judged and recorded."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from .accounting.snapshot import Snapshot
 from .accounting.tally import Tally
-from .calls.joiner import Listener
+from .calls.joiner import CallJoiner
+from .calls.model import Listener
 from .calls.selection import EVERYTHING, Selection
-from .detectors import Finding, find
+from .detectors.all_detectors import AllDetectors
+from .detectors.finding import Finding
 from .events import Event
 from .files.recording import Writer
 
+if TYPE_CHECKING:
+    from .brokers.tap import Tap
+
+POLL_S = 0.1
+
 
 class Result(NamedTuple):
+    """`findings` are of all that was watched. `present` are those that hold now."""
+
     snapshot: Snapshot
     findings: list[Finding]
+    present: list[Finding]
 
 
 class Pipeline:
     def __init__(
         self, selection: Selection = EVERYTHING, listeners: Sequence[Listener] = ()
     ) -> None:
-        self._tally = Tally(selection)
-        self.calls = self._tally.calls
-        self.calls.listeners += listeners
+        self.calls = CallJoiner(selection)
+        self._tally = Tally(self.calls)
+        self._detectors = AllDetectors(self.calls)
+        self.calls.subscribe(*listeners)
         self.recording: Writer | None = None
+        # Hears of each batch once it is counted and recorded, also of an empty one.
+        self.on_batch: Callable[[list[Event]], object] | None = None
 
     def feed(self, events: Iterable[Event]) -> list[Event]:
         """Returns the events that were taken."""
-        taken = self._tally.feed(events)
+        taken = self.calls.feed(events)
         if self.recording and taken:
             self.recording.write(taken)
+        if self.on_batch:
+            self.on_batch(taken)
         return taken
 
     def run(self, batches: Iterable[list[Event]]) -> Result:
@@ -38,9 +56,21 @@ class Pipeline:
             self.feed(batch)
         return self.finish()
 
+    def follow(self, tap: "Tap", is_over: Callable[[], bool]) -> None:
+        """Feeds what a started tap sees, and then stops it."""
+        while not is_over():
+            if not (events := tap.take(POLL_S)):
+                self.calls.advance(time.time())
+            self.feed(events)
+        tap.stop(self.feed)
+
     def result(self) -> Result:
-        snapshot = self._tally.snapshot()
-        return Result(snapshot, find(snapshot))
+        unsettled = self.calls.unsettled()
+        snapshot = self._tally.snapshot(unsettled)
+        found = self._detectors.find(snapshot, unsettled)
+        unlisted = {f"{id} findings": count for id, count in found.unlisted.items()}
+        snapshot = replace(snapshot, forgotten=snapshot.forgotten | unlisted)
+        return Result(snapshot, found.findings, found.present)
 
     def finish(self) -> Result:
         self.calls.finish()

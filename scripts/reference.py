@@ -1,14 +1,16 @@
-"""Writes docs/commands.md from the commands' own help. Usage: python -m scripts.reference"""
+"""Writes the docs that come from the code. Usage: python -m scripts.reference"""
 
+from importlib import import_module
 from pathlib import Path
 
 import click
 
 from pidbox_probe.cli import probe
+from pidbox_probe.detectors import DETECTORS
 
-PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
+DOCS = Path(__file__).parents[1] / "docs"
 TOP = click.Context(probe, info_name="probe", terminal_width=100, **probe.context_settings)
-_HEAD = """\
+_COMMANDS = """\
 # Commands
 
 <!-- Written by `make docs` from the help texts. -->
@@ -25,13 +27,52 @@ Data goes to standard output, and status to standard error. An existing output f
 """
 
 
-def page() -> str:
-    sections = [_HEAD]
+_FINDINGS = """\
+# Findings
+
+<!-- Written by `make docs` from the detectors' docstrings. -->
+
+`listen`, `decode`, `report` and `doctor` give findings, worst first, one for each cause. `probe`
+never runs a remedy. `--fail-on warning` gives exit status 1 on a `warning` or an `error`, for CI
+and cron. A healthy fleet, with Flower beside it, has nothing above `info`.
+
+| JSON key | Holds |
+| --- | --- |
+| `id`, `title`, `severity` | the kind of finding, as on this page |
+| `subject`, `summary`, `evidence`, `remedy` | what it is about, the evidence in words and in figures, and what to do |
+| `key` | the same for as long as the cause is, whatever its figures or severity |
+| `first_seen`, `last_seen` | when it was first and last shown to be true, in Unix time |
+| `active` | whether it still held at the end. A gap is not watched time, so it ends no finding |
+| `calls` | up to five calls that show it, as `probe report FILE --call` takes them |
+"""
+
+
+def commands() -> str:
+    sections = [_COMMANDS]
     for name, command in probe.commands.items():
         text = command.get_help(click.Context(command, TOP, name))
         sections.append(f"## probe {name}\n\n```text\n{text}\n```\n")
     return "\n".join(sections)
 
 
+def findings() -> str:
+    groups: dict[str, list[str]] = {}
+    for detector in DETECTORS:
+        module = import_module(detector.__module__)
+        entry = f"### {detector.id}\n\n*{detector.title}.* {module.__doc__}".strip()
+        if detector.clears_after_s:
+            entry += (
+                f"\n\nIt stays active for {detector.clears_after_s:g} s after it was last seen."
+            )
+        groups.setdefault(str(module.__package__), []).append(entry + "\n")
+    sections = [_FINDINGS]
+    for package, entries in groups.items():
+        sections += [f"## {import_module(package).__doc__}", *entries]
+    return "\n".join(sections)
+
+
+PAGES = {DOCS / "commands.md": commands, DOCS / "findings.md": findings}
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, write in PAGES.items():
+        path.write_text(write())

@@ -7,15 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pidbox_probe.accounting import latencies, load
-from pidbox_probe.accounting.tally import Tally
-from pidbox_probe.calls import copies as sightings
-from pidbox_probe.calls import joiner as calls
-from pidbox_probe.calls.roster import Roster
+from pidbox_probe.calls import copies
 from pidbox_probe.calls.selection import Moment, Selection
-from pidbox_probe.events import Gap, Mailbox, WorkerGone, WorkerSeen
+from pidbox_probe.events import Mailbox, WorkerGone, WorkerSeen
+from pidbox_probe.pipeline import Pipeline
 
-from .support.made import FLEET, T0, busy_fleet, command, finding_ids, reply, tally, watch
+from .support.made import FLEET, T0, busy_fleet, command, heartbeats, in_order, reply, tally, watch
 
 stories = st.lists(
     st.tuples(
@@ -44,12 +41,12 @@ def test_each_message_counts_once_however_many_sources_carry_it(story, takes_sna
                 events += [
                     reply(t + 0.0002, worker, ticket, source=one) for one in ("trace", "reply key")
                 ]
-    counter = Tally()
+    pipeline = Pipeline()
     for event in watch(sorted(events, key=lambda event: event.t), until=t + 2):
-        counter.feed([event])
+        pipeline.feed([event])
         if takes_snapshots:
-            counter.snapshot()
-    s = counter.finish()
+            pipeline.result()
+    s = pipeline.finish().snapshot
     assert (s.totals.commands, s.totals.deliveries, s.totals.replies) == (
         len(story),
         3 * len(story),
@@ -107,7 +104,7 @@ def test_each_workers_peaks_and_percentiles(seed):
 
 
 def test_a_copy_of_a_reply_is_known_after_many_others(monkeypatch):
-    monkeypatch.setattr(sightings, "REMEMBERED_REPLIES", 10)
+    monkeypatch.setattr(copies, "REMEMBERED_REPLIES", 10)
     events = []
     for n in range(55):
         events.append(reply(1, "w@a", f"t{n}"))
@@ -118,37 +115,39 @@ def test_a_copy_of_a_reply_is_known_after_many_others(monkeypatch):
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["trace", "reply key"]))))
 def test_equal_replies_count_as_often_as_one_source_showed_them(shown):
-    seen, counts = sightings.Sightings(), Counter(shown)
-    firsts = Counter(
-        ticket for ticket, source in shown if seen.is_first(reply(1, "w@a", ticket, source=source))
-    )
-    assert firsts == Counter({t: max(counts[t, "trace"], counts[t, "reply key"]) for t in "abc"})
+    counts = Counter(shown)
+    events = [reply(1, "w@a", ticket, source=source) for ticket, source in shown]
+    expected = sum(max(counts[ticket, "trace"], counts[ticket, "reply key"]) for ticket in "abc")
+    assert tally(events).totals.replies == expected
 
 
-def test_figures_are_the_same_however_the_work_is_cut_up(monkeypatch):
-    events = list(busy_fleet(12, 2000))
-    whole = tally(events, until=200)
-    monkeypatch.setattr(latencies, "BATCH", 7)
-    monkeypatch.setattr(load, "MAX_UNSPREAD", 100)
-    monkeypatch.setattr(calls, "MAX_OPEN_WEIGHT", 40)
-    monkeypatch.setattr(calls, "SETTLED_WEIGHT", 9)
-    assert whole.totals.replies == 2044 and tally(events, until=200) == whole
+@pytest.mark.parametrize("batch", [7, 500])
+def test_a_result_on_the_way_is_what_an_end_there_would_give(batch):
+    events = list(watch(busy_fleet(12, 2000), until=200))
+    watched = Pipeline()
+    for at in range(0, len(events), batch):
+        watched.feed(events[at : at + batch])
+        if at % 1000 < batch:
+            so_far = Pipeline().run([events[: at + batch]])
+            assert watched.result().snapshot == so_far.snapshot
+    assert watched.finish() == Pipeline().run([events])
 
 
-def test_a_flood_keeps_a_bounded_number_of_calls_open():
-    counter = Tally()
-    counter.feed(command(n / 10**5, arguments={"n": n}) for n in range(30_000))
-    assert 24_000 < len(counter.calls.unsettled()) <= 25_001
-    assert counter.finish().totals.commands == 30_000
+def test_a_flood_is_counted_whole():
+    totals = tally(command(n / 10**5, arguments={"n": n}) for n in range(30_000)).totals
+    assert (totals.commands, totals.per_second["deliveries"].peak) == (30_000, 90_000)
 
 
 def test_a_reply_shows_that_a_worker_is_back():
-    roster = Roster()
-    roster.routed_to(frozenset(FLEET), 1)
-    roster.replied("w@a", 2, 2.1, True)
-    roster.feed(Mailbox(5, "passive declare", "w@a", False))
-    roster.replied("w@a", 4, 4.1, True)
-    assert not roster.no_mailbox and "w@a" in roster.at(9)
+    events = [
+        *heartbeats("w@b", 0, 20),
+        Mailbox(T0 + 1, "passive declare", "w@a", False),
+        command(2, ticket="t", source="fanout"),
+        reply(2.1, "w@a", "t", source="reply key"),
+        command(9, "revoke", source="fanout"),
+    ]
+    s = tally(in_order(events), coverage=("inferred", "partial"))
+    assert s.workers["w@a"].received_by_method == {"ping": 1, "revoke": 1}
 
 
 def test_inferred_deliveries_rest_on_the_workers_of_the_time():
@@ -173,24 +172,6 @@ def test_inferred_deliveries_rest_on_the_workers_of_the_time():
     assert received == {"w@stays": 3, "w@killed": 1, "w@joins": 1, "w@leaves": 2}
 
 
-def test_a_gap_or_an_unfinished_call_is_no_silence():
-    earlier = [command(1, ticket="a"), *(reply(1.1, name, "a") for name in FLEET)]
-    unanswered = [
-        *earlier,
-        command(20, ticket="b"),
-        *(reply(20.1, name, "b") for name in FLEET[:2]),
-    ]
-    assert finding_ids(unanswered) == ["silent-worker"]
-    assert finding_ids([*unanswered, Gap(T0 + 20.5, "tap", "lost", T0 + 25)]) == []
-    assert finding_ids(unanswered, until=20.5) == []
-    assert finding_ids([*unanswered, reply(95, "w@c", "b")]) == ["late-reply"]
-
-
-def test_the_timeout_starts_again_with_each_reply():
-    replies = [reply(1 + 0.8 * (n + 1), name, "a") for n, name in enumerate(FLEET)]
-    assert finding_ids([command(1, ticket="a"), *replies]) == []
-
-
 def test_a_selection_narrows_every_figure():
     events = [command(t, method, ["w@a"]) for t in (10, 20, 30) for method in ("ping", "stats")]
     chosen = Selection(("p*",), ("w@[bc]",), since=Moment(15, True), until=Moment(T0 + 35))
@@ -202,10 +183,3 @@ def test_a_selection_narrows_every_figure():
         20,
     )
     assert (list(s.workers), list(s.methods)) == (["w@b", "w@c"], ["ping"])
-
-
-def test_endless_new_names_are_counted_in_bounded_tables():
-    events = [command(n / 1000, f"m{n}", routed=(f"w@{n}",)) for n in range(12_000)]
-    s = tally(events)
-    assert (len(s.methods), s.totals.commands) == (201, 12_000) and len(s.workers) <= 20_001
-    assert sum(row.received for row in s.workers.values()) == 12_000

@@ -72,8 +72,9 @@ def test_every_other_command_line_has_flags_that_exist():
         command.make_parser(click.Context(command, reference.TOP)).parse_args(arguments)
 
 
-def test_the_command_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run `make docs`"
+@pytest.mark.parametrize("path", reference.PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    assert path.read_text() == reference.PAGES[path](), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,1 +1,1 @@
-"""The tally, its snapshots, and what follows from them. One module a question."""
+"""Counts calls and events in bounded memory, and yields frozen snapshots of the counts."""

@@ -1,21 +1,27 @@
 """How full is each AMQP consumer's window, and how long does it hold a message?"""
 
-from collections import Counter
+from dataclasses import dataclass, replace
 
-from ..bounded import has_room
+from ..bounded import Recent
 from ..events import Ack, Closed, Consumer, Event, Handed, Record
 from .histogram import Histogram
 
 MAX_CONSUMERS = 5000
+MAX_ERRORS = 50
 SLOW_ACK_S = 1.0
+# A consumer in use is marked so at every so many deliveries, which keeps it from being evicted.
+_MARKED_EVERY = 16
 
 
-class Pace(Record, frozen=True):
+@dataclass(slots=True)
+class Pace:
     """Acks, the time that they were held, and the time in which the consumer had work."""
 
     acks: int = 0
     held_s: float = 0.0
     busy_s: float = 0.0
+    first_t: float = 0.0
+    last_t: float = 0.0
 
 
 class ConsumerRow(Record, frozen=True, omit_defaults=False):
@@ -45,96 +51,129 @@ class Window(Record, frozen=True):
     slow: Pace
     quick: Pace
     at_once: int
-    stuck_s: float
-    timed_out: bool
+    # Since when it has been full with no ack, and when RabbitMQ closed it for an ack timeout.
+    full_since_t: float | None
+    timed_out_t: float | None
 
 
 class _Consumer:
     def __init__(self, info: Consumer) -> None:
         self.info = info
-        self.handed = self.redelivered = 0
-        self.counts = dict.fromkeys(("ack", "nack", "reject", "dropped"), 0)
+        self.handed = self.redelivered = self.overtook = 0
+        self.outcomes = dict.fromkeys(("ack", "nack", "reject", "dropped"), 0)
         self.held = Histogram()
         self.unacked: int | None = None if info.queue is None else 0
-        self.peak = self.unacked
-        self.paces = {True: [0, 0.0, 0.0], False: [0, 0.0, 0.0]}
-        self.last_ack = 0.0
-        self.overtook = 0
-        self.full_since: float | None = None
+        self.unacked_peak = self.unacked
+        self.slow = Pace()
+        self.quick = Pace()
+        self.last_ack_t = 0.0
+        self.full_since_t: float | None = None
         self.closed: Closed | None = None
 
     def on_ack(self, ack: Ack) -> None:
-        self.counts[ack.outcome] += 1
-        self.full_since = None
-        if ack.outcome == "ack":
-            held_s, since_last_s = ack.held_s, ack.t - self.last_ack
-            self.held.add(held_s)
-            if ack.overtook > self.overtook:
-                self.overtook = ack.overtook
-            pace = self.paces[ack.full and held_s >= SLOW_ACK_S]
-            pace[0] += 1
-            pace[1] += held_s
-            if since_last_s > 0:
-                pace[2] += held_s if held_s < since_last_s else since_last_s
-            self.last_ack = ack.t
+        self.outcomes[ack.outcome] += 1
+        self.full_since_t = None
+        if ack.outcome != "ack":
+            return
+        self.held.add(ack.held_s)
+        if ack.overtook > self.overtook:
+            self.overtook = ack.overtook
+        pace = self.slow if ack.full and ack.held_s >= SLOW_ACK_S else self.quick
+        pace.acks += 1
+        pace.held_s += ack.held_s
+        if ack.t > self.last_ack_t:
+            pace.busy_s += min(ack.held_s, ack.t - self.last_ack_t)
+        pace.first_t = pace.first_t or ack.t
+        pace.last_t = self.last_ack_t = ack.t
 
-    def freeze(self, now: float) -> Window:
-        info, counts, closed = self.info, self.counts, self.closed
-        slow, quick = (Pace(int(p[0]), p[1], p[2]) for p in (self.paces[True], self.paces[False]))
-        busy_s, times = slow.busy_s + quick.busy_s, self.held.percentiles()
+    def freeze(self) -> Window:
+        closed = self.closed
+        slow = self.slow
+        busy_s = slow.busy_s + self.quick.busy_s
+        times = self.held.percentiles()
         row = ConsumerRow(
-            *(info.queue, info.client, info.worker, info.prefetch_count, info.no_ack),
-            *(self.handed, self.redelivered, counts["ack"], counts["nack"], counts["reject"]),
-            *(self.unacked, self.peak, times.p50, times.p95, times.p99),
-            acks_per_s=round(counts["ack"] / busy_s, 3) if busy_s else None,
+            queue=self.info.queue,
+            client=self.info.client,
+            worker=self.info.worker,
+            prefetch_count=self.info.prefetch_count,
+            no_ack=self.info.no_ack,
+            deliveries=self.handed,
+            redeliveries=self.redelivered,
+            acks=self.outcomes["ack"],
+            nacks=self.outcomes["nack"],
+            rejects=self.outcomes["reject"],
+            unacked=self.unacked,
+            unacked_peak=self.unacked_peak,
+            ack_p50_s=times.p50,
+            ack_p95_s=times.p95,
+            ack_p99_s=times.p99,
+            acks_per_s=round(self.outcomes["ack"] / busy_s, 3) if busy_s else None,
             closed=f"{closed.code} {closed.text}" if closed else None,
         )
         # Acks out of order, or a rate that one at a time could not reach, show concurrency.
         by_rate = round(self.held.smallest * slow.acks / slow.busy_s) if slow.busy_s else 0
-        timed_out = bool(closed and closed.code == 406 and "timed out" in closed.text)
-        stuck_s = now - self.full_since if self.full_since else 0.0
-        return Window(row, slow, quick, max(self.overtook + 1, by_rate), stuck_s, timed_out)
+        has_timed_out = closed and closed.code == 406 and "timed out" in closed.text
+        return Window(
+            row=row,
+            slow=replace(slow),
+            quick=replace(self.quick),
+            at_once=max(self.overtook + 1, by_rate),
+            full_since_t=self.full_since_t,
+            timed_out_t=closed.t if closed and has_timed_out else None,
+        )
 
 
 class Consumers:
     def __init__(self) -> None:
-        self._all: dict[str, _Consumer] = {}
+        self.by_id: Recent[str, _Consumer] = Recent(MAX_CONSUMERS, self._on_evicted)
+        # By queue.
         self._unacked: dict[str, int] = {}
-        self.queue_peaks: dict[str, int] = {}
-        self.errors: Counter[tuple[str, int, str]] = Counter()
+        self.queue_peaks: Recent[str, int] = Recent(
+            MAX_CONSUMERS, lambda queue, _: self._unacked.pop(queue)
+        )
+        # By what was closed, the code and its text.
+        self.errors: Recent[tuple[str, int, str], int] = Recent(MAX_ERRORS)
+
+    def _on_evicted(self, _: str, consumer: _Consumer) -> None:
+        if consumer.info.queue in self._unacked:
+            self._unacked[consumer.info.queue] -= consumer.unacked or 0
 
     def feed(self, event: Event) -> None:
-        if isinstance(event, Consumer):
-            if event.consumer in self._all:
-                self._all[event.consumer].info = event
-            elif len(self._all) < MAX_CONSUMERS:
-                self._all[event.consumer] = _Consumer(event)
-        elif isinstance(event, Closed):
-            if has_room(self.errors, error := (event.what, event.code, event.text), 50):
-                self.errors[error] += 1
+        if type(event) is Consumer:
+            consumer = self.by_id.get(event.consumer) or _Consumer(event)
+            self.by_id.put(event.consumer, consumer).info = event
+        elif type(event) is Closed:
+            error = (event.what, event.code, event.text)
+            self.errors[error] = self.errors.get(error, 0) + 1
             for name in event.consumers:
-                if name in self._all:
-                    self._all[name].closed = event
+                if name in self.by_id:
+                    self.by_id[name].closed = event
 
     def on_task(self, event: Handed | Ack) -> None:
-        consumer = self._all.get(event.consumer)
-        if consumer is None:
+        try:
+            consumer = self.by_id[event.consumer]
+        except KeyError:
             return
         if type(event) is Handed:
+            if consumer.handed % _MARKED_EVERY == 0:
+                self.by_id[event.consumer] = consumer
             consumer.handed += 1
             consumer.redelivered += event.redelivered
             if event.full:
-                consumer.full_since = event.t
+                consumer.full_since_t = event.t
         elif type(event) is Ack:
             consumer.on_ack(event)
-        queue, unacked = consumer.info.queue, event.unacked
-        if unacked is not None and queue is not None:
-            in_all = self._unacked.get(queue, 0) + unacked - (consumer.unacked or 0)
-            self._unacked[queue], consumer.unacked = in_all, unacked
+        queue = consumer.info.queue
+        if event.unacked is None or queue is None:
+            return
+        change = event.unacked - (consumer.unacked or 0)
+        consumer.unacked = event.unacked
+        in_all = self._unacked.get(queue, 0) + change
+        if change > 0 or queue not in self._unacked:
+            consumer.unacked_peak = max(consumer.unacked_peak or 0, event.unacked)
             if in_all > self.queue_peaks.get(queue, -1):
                 self.queue_peaks[queue] = in_all
-            if consumer.peak is None or unacked > consumer.peak:
-                consumer.peak = unacked
+        self._unacked[queue] = in_all
 
-    def snapshot(self, now: float) -> tuple[Window, ...]:
-        return tuple(consumer.freeze(now) for consumer in self._all.values())
+    def snapshot(self) -> tuple[Window, ...]:
+        return tuple(consumer.freeze() for consumer in self.by_id.values())

@@ -1,269 +1,179 @@
-"""What did the control plane cost? In total, and by method, sender and worker.
+"""What did the pidbox traffic cost? In total, and by method, sender and worker.
 
 A call's deliveries and replies count in the second of its command.
 """
 
-from collections import defaultdict
-from operator import add, attrgetter
+from collections import Counter
+from operator import add
 from typing import NamedTuple
 
-from ..bounded import OTHER, has_room
-from ..calls.joiner import Answer, Call, Reach, Settled
-from ..calls.roster import MAX_WORKERS
+from ..bounded import OTHER, Recent
+from ..calls.model import Listener, Settled
+from ..events import Deliveries, Replies
 from ..protocol.addressing import EVERYONE
+from .batches import Batch, batches
+from .histogram import Histogram
+from .worker_load import WorkerLoads
 
 MAX_METHODS = 200
 MAX_SENDERS = 500
-MAX_CELLS = 100_000
-MAX_UNSPREAD = 500_000
 RECENT_SECONDS = 120
 
-Group = frozenset[str]
-_BODY_BYTES = attrgetter("body_bytes")
+
+class Counts(NamedTuple):
+    commands: int = 0
+    deliveries: int = 0
+    replies: int = 0
+    bytes: int = 0
+
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts._make(map(add, self, other))
+
+    def highest(self, other: "Counts") -> "Counts":
+        return Counts._make(map(max, self, other))
+
+
+_NOTHING = Counts()
 
 
 class Meter:
-    """Sums and peaks a second of: commands, deliveries, replies, bytes."""
-
-    __slots__ = ("_closed", "_now", "_peaks", "_second", "discarded", "unjudged", "unknown")
+    """Sums, and the peaks of one second."""
 
     def __init__(self) -> None:
-        self._closed, self._peaks, self._now = [0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]
-        self._second = self.discarded = self.unjudged = 0
-        self.unknown = False
-
-    def add(self, second: int, commands: int, deliveries: int, replies: int, size: int) -> None:
-        now = self._now
-        if second > self._second:
-            closed, peaks = self._closed, self._peaks
-            for index, value in enumerate(now):
-                closed[index] += value
-                if value > peaks[index]:
-                    peaks[index] = value
-            self._second, self._now = second, [commands, deliveries, replies, size]
-        else:
-            now[0] += commands
-            now[1] += deliveries
-            now[2] += replies
-            now[3] += size
-
-    @property
-    def sums(self) -> list[int]:
-        return [a + b for a, b in zip(self._closed, self._now, strict=True)]
-
-    @property
-    def peaks(self) -> list[int]:
-        return [max(pair) for pair in zip(self._peaks, self._now, strict=True)]
-
-
-class WorkerLoad:
-    __slots__ = ("bytes", "handled", "peaks", "received", "replies", "unjudged")
-
-    def __init__(self) -> None:
-        self.received: defaultdict[str, int] = defaultdict(int)
-        self.handled: defaultdict[str, int] = defaultdict(int)
-        self.replies = self.bytes = self.unjudged = 0
-        self.peaks = [0, 0, 0]
-
-    def note_peak(self, deliveries: int, replies: int, size: int) -> None:
-        peaks = self.peaks
-        if deliveries > peaks[0] or replies > peaks[1] or size > peaks[2]:
-            self.peaks = [max(peaks[0], deliveries), max(peaks[1], replies), max(peaks[2], size)]
-
-
-class _Unspread(dict[tuple[Group, str], int]):
-    """Counts by group and method. `weight` is what the groups cost to keep."""
-
-    weight = 0
-
-    def __missing__(self, key: tuple[Group, str]) -> int:
-        self.weight += 40 + len(key[0])
-        return 0
-
-
-class ByWorker:
-    """Counts for a whole group of workers at once, so a call costs the same in any fleet."""
-
-    def __init__(self) -> None:
-        self._rows: defaultdict[str, WorkerLoad] = defaultdict(WorkerLoad)
-        self._cells = 0
-        self._received, self._handled = _Unspread(), _Unspread()
-        self._unjudged: defaultdict[Group, int] = defaultdict(int)
-        self._bytes: defaultdict[Group, int] = defaultdict(int)
-        self._peaks: dict[Group, tuple[int, int]] = {}
         self._second = 0
-        self._copies_now: dict[Group, list[int]] = {}
-        self._replies_now: defaultdict[str, int] = defaultdict(int)
-        self._reply_bytes_now: defaultdict[str, int] = defaultdict(int)
+        self._running = self._closed = self._closed_peaks = _NOTHING
+        self.discarded = 0
+        # Deliveries for which it is not known whether they were wanted.
+        self.unjudged = 0
+        # Commands for which it is not known whom they reached.
+        self.unknown = 0
+        self.latency = Histogram()
 
-    def _row(self, worker: str) -> WorkerLoad:
-        rows = self._rows
-        return rows.get(worker) or rows[worker if len(rows) < MAX_WORKERS else OTHER]
-
-    def add(self, second: int, method: str, alike: "_Alike") -> None:
-        if (
-            second > self._second
-            or len(self._copies_now) > 256
-            or len(self._replies_now) > MAX_WORKERS
-        ):
-            self._close_second()
+    def add(self, second: int, counts: Counts, batch: Batch, latency: Histogram) -> None:
+        if second == self._second:
+            self._running = self._running.plus(counts)
+        else:
+            self._closed = self.sums
+            self._closed_peaks = self.peaks
             self._second = second
-        reach, number = alike.reach, len(alike.handled)
-        if group := reach.workers | reach.unnamed if reach.unnamed else reach.workers:
-            self._received[group, method] += number
-            now = self._copies_now.setdefault(group, [0, 0])
-            now[0] += number
-            now[1] += sum(alike.sizes)
-            handled = self._handled
-            for workers in alike.handled:
-                handled[workers, method] += 1
-            if reach.unnamed or reach.wanted is None:
-                self._unjudged[reach.unnamed or group] += number
-            if self._received.weight + handled.weight > MAX_UNSPREAD:
-                self._spread()
-        replies, sizes = self._replies_now, self._reply_bytes_now
-        for answer in alike.answers:
-            replies[answer.worker] += 1
-            sizes[answer.worker] += answer.body_bytes
+            self._running = counts
+        if batch.reach.basis == "unknown":
+            self.unknown += counts.commands
+        elif (discarded := batch.reach.discarded) is None:
+            self.unjudged += counts.deliveries
+        else:
+            self.discarded += counts.commands * discarded
+        self.latency.merge(latency)
 
-    def _close_second(self) -> None:
-        copies, replies, sizes = self._copies_now, self._replies_now, self._reply_bytes_now
-        all_bytes = 0
-        for group, (number, size) in copies.items():
-            all_bytes += size
-            self._bytes[group] += size
-            most, largest = self._peaks.get(group, (0, 0))
-            self._peaks[group] = max(most, number), max(largest, size)
-        # A worker's own peak differs from its group's only if it replied or is in two groups.
-        if is_mixed := len(copies) > 1:
-            replies = dict.fromkeys(frozenset().union(*copies), 0) | replies
-        rows = self._rows
-        for worker, answered in replies.items():
-            row, size = rows.get(worker) or self._row(worker), sizes[worker]
-            row.replies += answered
-            row.bytes += size
-            if is_mixed or answered > row.peaks[1] or size + all_bytes > row.peaks[2]:
-                received = 0
-                for group, (number, group_size) in copies.items():
-                    if worker in group:
-                        received += number
-                        size += group_size
-                row.note_peak(received, answered, size)
-        copies.clear()
-        sizes.clear()
-        self._replies_now.clear()
+    @property
+    def sums(self) -> Counts:
+        return self._closed.plus(self._running)
 
-    def _count(self, cells: defaultdict[str, int], method: str, number: int) -> None:
-        if method not in cells:
-            self._cells += 1
-            method = method if self._cells < MAX_CELLS else OTHER
-        cells[method] += number
+    @property
+    def peaks(self) -> Counts:
+        return self._closed_peaks.highest(self._running)
 
-    def _spread(self) -> None:
-        for field, counts in (("received", self._received), ("handled", self._handled)):
-            for (group, method), number in counts.items():
-                for worker in group:
-                    self._count(getattr(self._row(worker), field), method, number)
-        self._received, self._handled = _Unspread(), _Unspread()
-        for group, number in self._unjudged.items():
-            for worker in group:
-                self._row(worker).unjudged += number
-        for group, (most, largest) in self._peaks.items():
-            for worker in group:
-                row = self._row(worker)
-                row.bytes += self._bytes[group]
-                row.note_peak(most, 0, largest)
-        self._unjudged.clear()
-        self._bytes.clear()
-        self._peaks.clear()
-
-    def rows(self) -> dict[str, WorkerLoad]:
-        """Ends the running second, so call it on a copy while calls may still come."""
-        self._close_second()
-        self._spread()
-        return dict(self._rows)
+    def merge(self, other: "Meter") -> None:
+        self._closed = self._closed.plus(other.sums)
+        self._closed_peaks = self._closed_peaks.highest(other.peaks)
+        self.discarded += other.discarded
+        self.unjudged += other.unjudged
+        self.unknown += other.unknown
+        self.latency.merge(other.latency)
 
 
-class _Alike(NamedTuple):
-    """Calls of one second that differ only in whom they were for, their sizes and answers."""
+class Meters:
+    """By name. The one that was used longest ago makes room, and its counts go to `OTHER`."""
 
-    call: Call
-    reach: Reach
-    handled: list[Group]
-    sizes: list[int]
-    answers: list[Answer]
+    def __init__(self, limit: int) -> None:
+        self.named: Recent[str, Meter] = Recent(limit, lambda _, meter: self._other.merge(meter))
+        self._other = Meter()
+
+    def of(self, name: str) -> Meter:
+        return self.named.put(name, self.named.get(name) or Meter())
+
+    def merge(self, other: "Meters") -> None:
+        self._other.merge(other._other)
+        self.named.evicted += other.named.evicted
+        for name, meter in other.named.items():
+            self.of(name).merge(meter)
+
+    def all(self) -> dict[str, Meter]:
+        return {**self.named, **({OTHER: self._other} if self.named.evicted else {})}
 
 
-class Load:
+class Load(Listener):
     def __init__(self) -> None:
         self.total = Meter()
-        self.methods: defaultdict[str, Meter] = defaultdict(Meter)
-        self.senders: defaultdict[str, Meter] = defaultdict(Meter)
-        self.workers = ByWorker()
-        self.unnamed: set[str] = set()
-        self.bases: set[str] = set()
-        self.reply_coverage: set[str] = set()
-        self.filtered = self.fewest = self.most = 0
-        self.own_discarded = 0
-        self.recent: dict[int, list[int]] = {}
+        self.methods = Meters(MAX_METHODS)
+        self.senders = Meters(MAX_SENDERS)
+        self.workers = WorkerLoads()
+        self.bases: set[Deliveries] = set()
+        self.reply_coverage: set[Replies] = set()
+        # Commands that named a destination, and the numbers of workers that they reached.
+        self.addressed = 0
+        self.addressed_reach: set[int] = set()
+        # Commands to the fanout exchange, by the number of workers that they reached.
+        self.broadcast_reach: Counter[int] = Counter()
+        self.recent: Recent[int, Counts] = Recent(RECENT_SECONDS)
+        self._second = 0
 
-    def add(self, settled: Settled) -> None:
-        found: dict[object, _Alike] = {}
-        for call, reach in settled:
-            command = call.command
-            key = (
-                call.t // 1,
-                command and (command.method, command.sender, command.to == EVERYONE),
-                call.remnant,
-                call.origin,
-                call.replies,
-                reach.basis,
-                reach.workers,
-                reach.unnamed,
-                reach.wanted,
-            )
-            alike = found.get(key)
-            if alike is None:
-                alike = found[key] = _Alike(call, reach, [], [], [])
-            alike.handled.append(reach.handled)
-            alike.sizes.append(command.body_bytes if command else 0)
-            alike.answers.extend(call.answers)
-        for alike in found.values():
-            self._add_alike(alike)
+    def on_settled(self, settled: Settled) -> None:
+        for batch in batches(settled):
+            self._add(batch)
 
-    def _add_alike(self, alike: _Alike) -> None:
-        call, reach = alike.call, alike.reach
-        command, second, meters, method = call.command, int(call.t), [self.total], ""
-        if command:
-            method = (
-                command.method if has_room(self.methods, command.method, MAX_METHODS) else OTHER
-            )
-            meters.append(self.methods[method])
-            if sender := command.sender:
-                sender = sender if has_room(self.senders, sender, MAX_SENDERS) else OTHER
-                meters.append(self.senders[sender])
-        counts, size = (0, 0, len(alike.answers)), sum(map(_BODY_BYTES, alike.answers))
-        if command and not call.remnant:
-            number, each = len(alike.sizes), reach.deliveries
-            counts = number, number * each, len(alike.answers)
-            size += sum(alike.sizes) * (1 + each)
-            discarded = 0 if reach.wanted is None else number * (each - reach.wanted)
-            for meter in meters:
-                meter.discarded += discarded
-                meter.unjudged += number * each * (reach.wanted is None)
-                meter.unknown |= reach.basis == "unknown"
-            self.own_discarded += discarded * (call.origin == "inquiry")
+    def on_restart(self) -> None:
+        self._second = 0
+
+    def _add(self, batch: Batch) -> None:
+        call = batch.call
+        reach = batch.reach
+        # A call that is a little out of order counts in the running second.
+        second = self._second = max(int(call.t), self._second)
+        counts = Counts(
+            commands=len(batch.sizes),
+            deliveries=len(batch.sizes) * reach.deliveries,
+            replies=len(batch.replies),
+            bytes=sum(batch.sizes) * (1 + reach.deliveries)
+            + sum([reply.body_bytes for reply in batch.replies]),
+        )
+        latency = Histogram()
+        for reply in batch.replies:
+            if reply.latency_s is not None:
+                latency.add(reply.latency_s)
+        self.total.add(second, counts, batch, latency)
+        self.recent[second] = self.recent.get(second, _NOTHING).plus(counts)
+        command = call.command
+        self.workers.add(second, command.method if command else "", batch)
+        if command is None:
+            return
+        self.methods.of(command.method).add(second, counts, batch, latency)
+        if command.sender:
+            self.senders.of(command.sender).add(second, counts, batch, latency)
+        if not call.replies_only:
             self.bases.add(reach.basis)
-            self.reply_coverage.add(call.replies)
+            self.reply_coverage.add(call.reply_coverage)
             if command.to != EVERYONE:
-                self.fewest = min(self.fewest, each) if self.filtered else each
-                self.most = max(self.most, each)
-                self.filtered += number
-            if reach.unnamed and len(self.unnamed) < MAX_WORKERS:
-                self.unnamed |= reach.unnamed
-        for meter in meters:
-            meter.add(second, *counts, size)
-        self.recent[second] = list(map(add, self.recent.get(second, (0, 0, 0)), counts))
-        if len(self.recent) > RECENT_SECONDS:
-            del self.recent[next(iter(self.recent))]
-        self.workers.add(second, method, alike)
+                self.addressed += counts.commands
+                if reach.basis != "unknown":
+                    self.addressed_reach.add(reach.deliveries)
+            if reach.deliveries and not command.direct:
+                self.broadcast_reach[reach.deliveries] += counts.commands
+
+    def with_open(self, unsettled: Settled) -> "Load":
+        """A copy that counts these calls too, as they stand."""
+        if not unsettled:
+            return self
+        both = Load()
+        both.total.merge(self.total)
+        both.methods.merge(self.methods)
+        both.senders.merge(self.senders)
+        both.workers = self.workers.copy()
+        both.bases |= self.bases
+        both.reply_coverage |= self.reply_coverage
+        both.addressed = self.addressed
+        both.addressed_reach |= self.addressed_reach
+        both.broadcast_reach += self.broadcast_reach
+        both.recent.update(self.recent)
+        both.on_settled(unsettled)
+        return both

@@ -1,112 +1,180 @@
-"""Who should have answered, and did not? Only what could not have been missed is counted."""
+"""Who should have answered, and did not? Only a reply that could not have been missed counts."""
 
-from collections import Counter
+from copy import copy
+from dataclasses import dataclass, field
+from math import inf
 
 from msgspec.structs import replace
 
-from ..bounded import has_room
-from ..calls.joiner import Call, Calls, Reach, Settled
+from ..bounded import Recent, has_room
+from ..calls.joiner import CallJoiner
+from ..calls.model import Call, Listener, Reach, Settled
 from ..calls.roster import MAX_WORKERS
-from ..events import Command, Record
-from .timeline import Timeline
+from ..events import Command, Record, Reply, Source
+from ..protocol.addressing import EVERYONE
+from .occurrences import NEVER, Occurrences
 
-MAX_UNKNOWN = 200
 # For a call whose own timeout is not known.
 PATIENCE_S = 5.0
+# A very late reply takes a miss back, for this many of a worker's latest.
+KEPT_TICKETS = 300
+# A worker that has just answered an earlier call late is working through its mailbox.
+CATCHING_UP_S = 1.0
+
+
+def end_of_wait(call: Call, command: Command) -> float:
+    return (call.deadline or call.t + PATIENCE_S) if command.ticket else call.t
+
+
+def is_near_a_gap(call: Call, command: Command, calls: CallJoiner) -> bool:
+    # A cast needs no waiting for, but its copies are still on their way for a moment.
+    return calls.timeline.has_gap(call.t - 1, end_of_wait(call, command) + 1)
 
 
 class Silence(Record, frozen=True):
+    """`answered_in` has the time of its latest reply, by the content type of the command."""
+
     worker: str
-    missed: int
-    first_t: float
-    last_t: float
-    methods: tuple[str, ...]
-    content_types: tuple[str, ...]
+    missed: Occurrences = NEVER
+    methods: tuple[str, ...] = ()
+    content_types: tuple[str, ...] = ()
+    tickets: tuple[str | None, ...] = ()
+    answered_in: dict[str, float] = {}  # noqa: RUF012
+    last_heartbeat_t: float = 0.0
+    # It has since restarted, left, or not been expected to answer.
+    is_gone: bool = False
+
+    @property
+    def has_answered_since(self) -> bool:
+        return max(self.answered_in.values(), default=0) > self.missed.last_t
+
+    @property
+    def accepted_types(self) -> list[str]:
+        """The content types that it answers, if it was well and missed only others."""
+        was_well = (
+            max(self.answered_in.values(), default=0) > self.missed.first_t
+            or self.last_heartbeat_t > self.missed.last_t + 0.5
+        )
+        is_choosy = self.answered_in.keys().isdisjoint(self.content_types)
+        return sorted(self.answered_in) if was_well and is_choosy else []
 
 
-class Answers:
-    def __init__(self) -> None:
-        self.silences: dict[str, Silence] = {}
-        self.unknown: Counter[str] = Counter()
-        self.unheard = 0
+@dataclass(slots=True)
+class _Replier:
+    answered_in: dict[str, float] = field(default_factory=dict)
+    first_traced_t: float = inf
+    late_reply_t: float = -inf
+    late_call_t: float = inf
 
-    def add(
-        self, settled: Settled, calls: Calls, timeline: Timeline, traced: dict[str, float]
-    ) -> None:
+
+class MissedReplies(Listener):
+    def __init__(self, calls: CallJoiner) -> None:
+        self._calls = calls
+        self._repliers: Recent[str, _Replier] = Recent(MAX_WORKERS)
+        self._silences: Recent[str, Silence] = Recent(MAX_WORKERS)
+        self._last_roll_call_t = 0.0
+        # Calls that reached nobody.
+        self.unheard = NEVER
+
+    def on_reply(self, call: Call, reply: Reply) -> None:
+        replier = self._repliers.get(reply.worker) or self._repliers.put(reply.worker, _Replier())
+        if reply.source == Source.TRACE and reply.t < replier.first_traced_t:
+            replier.first_traced_t = reply.t
+        if command := call.command:
+            if has_room(replier.answered_in, command.content_type, 5):
+                replier.answered_in[command.content_type] = reply.t
+            if call.replies[-1].late:
+                replier.late_reply_t = reply.t
+                replier.late_call_t = command.t
+
+    def on_settled(self, settled: Settled) -> None:
         for call, reach in settled:
-            if (command := call.command) is None:
+            command = call.command
+            if command is None or not command.ticket:
                 continue
-            answers, named = len(call.answers), len(command.to.destination)
-            if call.remnant:
-                self._forgive(call)
-            elif call.replies == "complete" and not call.garbled:
-                if not answers or answers != reach.wanted or answers < named:
-                    self._judge(call, command, reach, calls, timeline, traced)
-            elif named:
-                self._judge(call, command, reach, calls, timeline, traced)
+            if call.replies_only:
+                self._take_back(call, command)
+            elif call.reply_coverage == "complete" and not call.has_undecoded_reply:
+                # Nearly every call is fully answered, and needs no closer look.
+                if not call.replies or call.lacks_replies(reach):
+                    self._judge(call, command, reach)
+                elif command.to == EVERYONE:
+                    self._last_roll_call_t = call.t
 
-    def _judge(
-        self,
-        call: Call,
-        command: Command,
-        reach: Reach,
-        calls: Calls,
-        timeline: Timeline,
-        traced: dict[str, float],
-    ) -> None:
-        is_complete = call.replies == "complete" and not call.garbled
-        answered = {answer.worker for answer in call.answers}
-        # A cast needs no waiting for, but its copies are still on their way for a moment.
-        end = (call.deadline or call.t + PATIENCE_S) if command.ticket else call.t
-        if timeline.has_gap(call.t - 1, end + 1):
+    def _judge(self, call: Call, command: Command, reach: Reach) -> None:
+        is_over = self._calls.now >= end_of_wait(call, command)
+        if not is_over or command.method == "shutdown" or is_near_a_gap(call, command, self._calls):
             return
-        is_over = calls.now >= end
-        for name in command.to.destination:
-            if name not in answered and self._is_unknown(name, call, reach, calls, is_over):
-                self.unknown[name] += 1
-        if not (is_complete and command.ticket and is_over) or command.method == "shutdown":
-            return
-        if not answered and not reach.deliveries and command.method != "hello":
-            self.unheard += 1
-        roster = calls.roster
-        for worker in reach.handled - answered:
-            # A cluster traces node by node, and this worker's node may not be traced.
-            if call.origin == "trace" and traced.get(worker, end) >= call.t:
-                continue
-            if reach.basis == "inferred" and roster.alive.get(worker, 0) < call.t:
-                continue
-            if not call.t - 1 <= roster.left.get(worker, 0) <= end + PATIENCE_S:
+        if not (call.replies or reach.deliveries or command.method == "hello"):
+            self.unheard = self.unheard.plus(call.t, command)
+        if command.to == EVERYONE:
+            self._last_roll_call_t = call.t
+        for worker in sorted(reach.handled - call.repliers):
+            if not self._is_excused(worker, call, command, reach):
                 self._miss(worker, command)
 
-    def _is_unknown(self, name: str, call: Call, reach: Reach, calls: Calls, is_over: bool) -> bool:
-        roster = calls.roster
-        if name in reach.workers or reach.unnamed or not calls.selection.has_worker(name):
-            return False
-        if not has_room(self.unknown, name, MAX_UNKNOWN):
-            return False
-        if call.routed is not None or name in roster.no_mailbox:
+    def _is_excused(self, name: str, call: Call, command: Command, reach: Reach) -> bool:
+        worker = self._calls.roster.of(name)
+        replier = self._repliers.get(name) or _Replier()
+        # A cluster traces node by node, and this worker's node may not be traced.
+        if call.origin == Source.TRACE and replier.first_traced_t >= call.t:
             return True
-        if roster.bindings:
-            return name not in roster.bindings.workers and name not in roster.alive
-        # A capture may hold one host's workers only, so the name must appear nowhere in it.
-        could_tell = roster.heartbeat or (call.command and call.command.ticket and is_over)
-        return bool(
-            call.origin == "capture" and call.copies and could_tell and name not in roster.alive
-        )
+        if reach.basis == "inferred" and (worker.alive_t or 0) < call.t:
+            return True
+        is_behind = replier.late_call_t <= call.t < replier.late_reply_t
+        if is_behind and self._calls.now - replier.late_reply_t < CATCHING_UP_S:
+            return True
+        return call.t - 1 <= (worker.goodbye_t or 0) <= end_of_wait(call, command) + PATIENCE_S
 
     def _miss(self, worker: str, command: Command) -> None:
-        if has_room(self.silences, worker, MAX_WORKERS):
-            old = self.silences.get(worker) or Silence(worker, 0, command.t, command.t, (), ())
-            self.silences[worker] = Silence(
-                worker,
-                old.missed + 1,
-                old.first_t,
-                command.t,
-                tuple(dict.fromkeys((*old.methods, command.method)))[:5],
-                tuple(dict.fromkeys((*old.content_types, command.content_type))),
+        old = self._silences.get(worker) or Silence(worker)
+        self._silences[worker] = Silence(
+            worker,
+            missed=old.missed.plus(command.t, command),
+            methods=tuple(dict.fromkeys((*old.methods, command.method)))[:5],
+            content_types=tuple(dict.fromkeys((*old.content_types, command.content_type)))[:5],
+            tickets=(*old.tickets[1 - KEPT_TICKETS :], command.ticket),
+        )
+
+    def _take_back(self, call: Call, command: Command) -> None:
+        for worker in call.repliers:
+            old = self._silences.get(worker)
+            if old is None or command.ticket not in old.tickets:
+                continue
+            if old.missed.count == 1:
+                del self._silences[worker]
+                continue
+            calls = tuple(one for one in old.missed.calls if one != command.ticket)
+            self._silences[worker] = replace(
+                old,
+                missed=replace(old.missed, count=old.missed.count - 1, calls=calls),
+                tickets=tuple(ticket for ticket in old.tickets if ticket != command.ticket),
             )
 
-    def _forgive(self, call: Call) -> None:
-        for answer in call.answers:
-            if (old := self.silences.pop(answer.worker, None)) and old.missed > 1:
-                self.silences[answer.worker] = replace(old, missed=old.missed - 1)
+    def with_open(self, unsettled: Settled) -> "MissedReplies":
+        """A copy that judges these calls too, as they stand."""
+        both = copy(self)
+        both._silences = Recent(MAX_WORKERS)
+        both._silences.update(self._silences)
+        both.on_settled(unsettled)
+        return both
+
+    @property
+    def evicted(self) -> int:
+        return self._silences.evicted
+
+    def silences(self) -> tuple[Silence, ...]:
+        found = []
+        for name, silence in self._silences.items():
+            worker = self._calls.roster.of(name)
+            changes = (worker.started_t, worker.goodbye_t, worker.no_mailbox_t, worker.unrouted_t)
+            last_change_t = max(self._last_roll_call_t, *(t or 0 for t in changes))
+            found.append(
+                replace(
+                    silence,
+                    answered_in=dict((self._repliers.get(name) or _Replier()).answered_in),
+                    last_heartbeat_t=worker.heartbeat_t or 0,
+                    is_gone=last_change_t > silence.missed.last_t,
+                )
+            )
+        return tuple(found)

@@ -2,92 +2,102 @@
 
 from collections import Counter
 
+from ..events import Source
 from .consumers import Window
-from .histogram import Histogram, Percentiles
-from .holdings import Figures, Work
-from .load import Meter, WorkerLoad
+from .figures import QueueFigures
+from .last_seen import LastSeen
+from .load import Meter
 from .snapshot import LoadRow, QueueRow, Rate, WorkerRow
+from .work import Work
+from .worker_load import WorkerLoad
 
 
-def _rates(figures: dict[str, tuple[int | None, int]], duration_s: float) -> dict[str, Rate]:
-    return {
-        name: Rate(None, None)
-        if total is None
-        else Rate(round(total / max(duration_s, 1), 3), peak)
-        for name, (total, peak) in figures.items()
-    }
+def _rate(total: int | None, peak: int, duration_s: float) -> Rate:
+    return Rate(None, None) if total is None else Rate(round(total / max(duration_s, 1), 3), peak)
 
 
-def _amplification(judged: int | None, discarded: int | None) -> float | None:
-    if judged is None or discarded is None or judged <= discarded:
+def _amplification(judged: int, discarded: int | None) -> float | None:
+    if discarded is None or judged <= discarded:
         return None
     return round(judged / (judged - discarded), 3)
 
 
-def load_row(
-    meter: Meter, latency: Histogram | None, duration_s: float, sees_replies: bool
-) -> LoadRow:
-    commands, copies, answers, size = meter.sums
-    deliveries = None if meter.unknown else copies
-    replies = answers if sees_replies or answers else None
-    discarded = None if meter.unknown or 0 < copies == meter.unjudged else meter.discarded
-    totals = {"commands": commands, "deliveries": deliveries, "replies": replies, "bytes": size}
-    peaks = zip(totals.items(), meter.peaks, strict=True)
+def load_row(meter: Meter, duration_s: float, sees_replies: bool) -> LoadRow:
+    sums = meter.sums
+    peaks = meter.peaks
+    deliveries_known = None if 0 < sums.commands == meter.unknown else sums.deliveries
+    is_unjudged = deliveries_known is None or 0 < sums.deliveries == meter.unjudged
+    discarded_known = None if is_unjudged else meter.discarded
+    deliveries = None if meter.unknown else deliveries_known
+    replies = sums.replies if sees_replies or sums.replies else None
     return LoadRow(
-        commands=commands,
+        commands=sums.commands,
         deliveries=deliveries,
-        discarded=discarded,
+        discarded=None if meter.unknown else discarded_known,
         unjudged=meter.unjudged,
         replies=replies,
-        bytes=size,
-        amplification=_amplification(copies - meter.unjudged, discarded),
-        per_second=_rates({name: (total, peak) for (name, total), peak in peaks}, duration_s),
-        latency_s=latency.percentiles() if latency else Percentiles(),
+        bytes=sums.bytes,
+        amplification=_amplification(sums.deliveries - meter.unjudged, discarded_known),
+        per_second={
+            "commands": _rate(sums.commands, peaks.commands, duration_s),
+            "deliveries": _rate(deliveries, peaks.deliveries, duration_s),
+            "replies": _rate(replies, peaks.replies, duration_s),
+            "bytes": _rate(sums.bytes, peaks.bytes, duration_s),
+        },
+        latency_s=meter.latency.percentiles(),
+        commands_unknown=meter.unknown,
+        deliveries_known=deliveries_known,
+        discarded_known=discarded_known,
     )
 
 
 def worker_row(
     load: WorkerLoad,
-    latency: Histogram | None,
+    seen: LastSeen,
     work: Work,
     duration_s: float,
     *,
+    is_present: bool,
     sees_deliveries: bool,
+    is_whole: bool,
     sees_replies: bool,
-    named: bool,
-    last_seen: float | None,
-    last_heartbeat: float | None,
-    ping_s: float | None,
 ) -> WorkerRow:
+    """Unless `is_whole`, some command's reach is not known."""
     copies = sum(load.received.values())
-    received = copies if sees_deliveries else None
-    handled = sum(load.handled.values()) if sees_deliveries and named else None
     judged = copies - load.unjudged
+    received = copies if sees_deliveries else None
+    handled = sum(load.handled.values()) if sees_deliveries and load.is_named else None
     discarded = None if handled is None else judged - handled
-    replies = load.replies if (sees_replies and named) or load.replies else None
-    figures = {"deliveries": received, "replies": replies, "bytes": load.bytes}
-    peaks = zip(figures.items(), load.peaks, strict=True)
+    replies = load.replies if (sees_replies and load.is_named) or load.replies else None
     return WorkerRow(
-        received=received,
-        handled=handled,
-        discarded=discarded,
+        received=received if is_whole else None,
+        handled=handled if is_whole else None,
+        discarded=discarded if is_whole else None,
         replies=replies,
         bytes=load.bytes,
         amplification=_amplification(judged, discarded),
-        per_second=_rates({name: (total, peak) for (name, total), peak in peaks}, duration_s),
-        latency_s=latency.percentiles() if latency else Percentiles(),
+        per_second={
+            "deliveries": _rate(received if is_whole else None, load.peak_deliveries, duration_s),
+            "replies": _rate(replies, load.peak_replies, duration_s),
+            "bytes": _rate(load.bytes, load.peak_bytes, duration_s),
+        },
+        latency_s=load.latency.percentiles(),
         received_by_method=dict(load.received),
         handled_by_method=dict(load.handled),
-        named=named,
-        last_seen=last_seen,
-        last_heartbeat=last_heartbeat,
-        ping_s=ping_s,
+        named=load.is_named,
+        last_seen=seen.alive_t,
+        last_heartbeat=seen.heartbeat_t,
+        ping_s=None if load.ping_s is None else round(load.ping_s, 6),
+        present=is_present,
+        received_known=received,
+        handled_known=handled,
+        discarded_known=discarded,
         work=work,
     )
 
 
 def queue_rows(
-    depths: dict[str, Figures],
+    depths: dict[str, QueueFigures],
     workers: dict[str, WorkerRow],
     windows: tuple[Window, ...],
     peaks: dict[str, int],
@@ -106,16 +116,17 @@ def queue_rows(
     for queue in sorted({*depths, *served, *captured}):
         figures = {name: (f.value, f.source) for name, f in depths.get(queue, {}).items()}
         if queue in captured:
-            figures["unacked"] = (captured[queue], "capture")
-            figures["consumers"] = (len(clients[queue]), "capture")
+            figures["unacked"] = (captured[queue], Source.CAPTURE)
+            figures["consumers"] = (len(clients[queue]), Source.CAPTURE)
         elif queue in served and "consumers" not in figures:
             figures["consumers"] = (len(served[queue]), "workers' replies")
-        ready, unacked, consumers = (
-            figures[name][0] if name in figures else None
-            for name in ("ready", "unacked", "consumers")
-        )
-        sources = {name: source for name, (_, source) in figures.items()}
+        counts = {name: count for name, (count, _) in figures.items()}
         rows[queue] = QueueRow(
-            ready, unacked, peaks.get(queue), consumers, tuple(served.get(queue, ())), sources
+            ready=counts.get("ready"),
+            unacked=counts.get("unacked"),
+            unacked_peak=peaks.get(queue),
+            consumers=counts.get("consumers"),
+            workers=tuple(served.get(queue, ())),
+            sources={name: source for name, (_, source) in figures.items()},
         )
     return rows

@@ -2,14 +2,23 @@
 
 from msgspec import Struct
 
-from ..events import Bindings, Connection, Deliveries, LeakedReplies, Replies, Started
+from ..bounded import OTHER
+from ..calls.timeline import Interval
+from ..events import Bindings, Deliveries, Replies, Started
 from .callers import Series
 from .consumers import Window
 from .histogram import Percentiles
-from .holdings import Imbalance, Work
+from .imbalances import Imbalance
+from .load import Counts
 from .missed_replies import Silence
-from .signs import Signs
-from .timeline import Stretch
+from .occurrences import Occurrences
+from .traffic import Traffic
+from .work import Work
+
+# A worker that Redis lists, and that was last heard this long before, may be gone.
+_UNHEARD_S = 5.0
+# A key of `Snapshot.forgotten`.
+WORKER_ROWS = "workers' rows"
 
 
 class Rate(Struct, frozen=True):
@@ -18,7 +27,11 @@ class Rate(Struct, frozen=True):
 
 
 class LoadRow(Struct, frozen=True):
-    """`unjudged` deliveries are of commands whose addressing could not be worked out."""
+    """`unjudged` deliveries are of commands whose addressing could not be worked out.
+
+    `deliveries` and `discarded` are whole counts, so one command of unknown reach makes them None.
+    The `_known` figures are those of the other commands.
+    """
 
     commands: int
     deliveries: int | None
@@ -29,10 +42,13 @@ class LoadRow(Struct, frozen=True):
     amplification: float | None
     per_second: dict[str, Rate]
     latency_s: Percentiles
+    commands_unknown: int
+    deliveries_known: int | None
+    discarded_known: int | None
 
 
 class WorkerRow(Struct, frozen=True):
-    """Unless `named`, the row's key is the address of a connection."""
+    """Unless `named`, the row's key is the address of a connection. `_known` is as in `LoadRow`."""
 
     received: int | None
     handled: int | None
@@ -48,6 +64,10 @@ class WorkerRow(Struct, frozen=True):
     last_seen: float | None
     last_heartbeat: float | None
     ping_s: float | None
+    present: bool
+    received_known: int | None
+    handled_known: int | None
+    discarded_known: int | None
     work: Work
 
 
@@ -60,70 +80,105 @@ class QueueRow(Struct, frozen=True):
     sources: dict[str, str]
 
 
-class Traffic(Struct, frozen=True):
-    """What a capture held. `connections` are those with the most control bytes."""
-
-    by_protocol: dict[str, tuple[int, int]]
-    broker_bytes: int
-    control_bytes: int
-    publishes: int
-    deliveries: int
-    acks: int
-    connections: tuple[Connection, ...]
-    errors: dict[tuple[str, int, str], int]
-
-
 class Snapshot(Struct, frozen=True, kw_only=True):
+    # What was watched, and how well. `known_basis` leaves out commands of unknown reach.
     watch: Started | None
     spans: tuple[tuple[float, float], ...]
     namespaces: tuple[str, ...]
     deliveries_basis: Deliveries
+    known_basis: Deliveries
     replies_basis: Replies
     sources: tuple[str, ...]
     advice: str
     is_tapped: bool
-    totals: LoadRow
     undecoded: dict[str, int]
     gap_count: int
-    gaps: tuple[Stretch, ...]
+    gaps: tuple[Interval, ...]
     notes: dict[tuple[str, str], int]
-    filtered: int
-    filtered_reach: tuple[int, int]
-    own_discarded: int
+    # How many of each kind of thing made room for newer ones.
+    forgotten: dict[str, int]
+
+    # The load. `addressed` counts the commands that named a destination.
+    totals: LoadRow
+    addressed: int
+    addressed_reach: tuple[int, int]
     methods: dict[str, LoadRow]
     senders: dict[str, LoadRow]
-    workers: dict[str, WorkerRow]
-    outsiders: tuple[str, ...]
-    recent: dict[int, tuple[int, ...]]
+    recent: dict[int, Counts]
     latencies: tuple[tuple[float, int], ...]
     series: tuple[Series, ...]
-    silences: tuple[Silence, ...]
-    unknown_destinations: dict[str, int]
-    unheard_calls: int
-    signs: Signs
+    steady_callers: dict[str, list[Series]]
+    traffic: Traffic | None
+
+    # The workers. `usual_reach` is how many a typical command reached, or 0.
+    workers: dict[str, WorkerRow]
+    usual_reach: int
+    outsiders: tuple[str, ...]
     bindings: Bindings | None
-    leaked: LeakedReplies | None
+    silences: tuple[Silence, ...]
+    unheard_calls: Occurrences
+
+    # The tasks.
     queues: dict[str, QueueRow]
     looks: int
     imbalances: tuple[Imbalance, ...]
     windows: tuple[Window, ...]
-    traffic: Traffic | None
 
     @property
     def duration_s(self) -> float:
         return sum(end - start for start, end in self.spans)
 
     @property
+    def start(self) -> float:
+        return self.spans[0][0] if self.spans else 0.0
+
+    @property
     def end(self) -> float:
-        return max((end for _, end in self.spans), default=0.0)
+        """The time of the last that was watched. After a step of the clock, others are later."""
+        return self.spans[-1][1] if self.spans else 0.0
 
     @property
     def transport(self) -> str:
-        if self.traffic and "amqp" not in self.traffic.by_protocol:
+        if self.traffic and {"redis", "amqp"} & self.traffic.by_protocol.keys() == {"redis"}:
             return "redis"
         return self.watch.transport if self.watch else ""
 
     @property
+    def locator(self) -> tuple[str, ...]:
+        return self.watch.locator if self.watch else ()
+
+    @property
+    def workers_seen(self) -> int:
+        """At any time. A connection with no name may be one of the named workers."""
+        named = sum(row.named for name, row in self.workers.items() if name != OTHER)
+        unnamed = sum(not row.named for row in self.workers.values())
+        return max(named, unnamed) + self.forgotten.get(WORKER_ROWS, 0)
+
+    @property
     def fleet_size(self) -> int:
-        named = sum(row.named for row in self.workers.values())
-        return max(named, len(self.workers) - named)
+        """How many workers ran at a time."""
+        return self.usual_reach or self.workers_seen
+
+    def notes_on(self, topic: str) -> list[str]:
+        return [text for about, text in self.notes if about == topic]
+
+    @property
+    def has_no_workers(self) -> bool:
+        """None was found, though one would have been."""
+        was_never_there = self.watch is not None and not (self.is_tapped or self.traffic)
+        clues = self.outsiders or self.notes_on("elsewhere") or self.notes_on("unsent")
+        return not self.workers and bool(self.unheard_calls.count or was_never_there or clues)
+
+    def unheard_bindings(self) -> tuple[list[str], int]:
+        """The workers that Redis lists and that were not heard, and how many do not subscribe."""
+        bindings = self.bindings
+        if not bindings or bindings.subscribers is None:
+            return [], 0
+        heard = {
+            name
+            for name, row in self.workers.items()
+            if (row.last_seen or 0) > bindings.t - _UNHEARD_S
+        }
+        unsubscribed = len(bindings.workers) - bindings.subscribers
+        unheard = [name for name in bindings.workers if name not in heard]
+        return (unheard, unsubscribed) if unsubscribed > 0 else ([], 0)

@@ -1,205 +1,188 @@
-"""Streams events in bounded memory, and yields frozen snapshots."""
+"""Has a counter for each question listen to the calls, and puts their answers into a snapshot."""
 
-from collections import Counter
-from collections.abc import Iterable
-from copy import deepcopy
-
-from ..bounded import OTHER, has_room
-from ..calls.joiner import Call, Calls, Listener, Settled
-from ..calls.roster import MAX_WORKERS
-from ..calls.selection import EVERYTHING, Selection
+from ..calls.joiner import CallJoiner
+from ..calls.model import Call, Listener, Settled
 from ..events import (
-    Command,
+    Ack,
+    Bindings,
     Connection,
     Coverage,
     Deliveries,
     Event,
-    LeakedReplies,
-    Note,
-    Replies,
+    Handed,
+    Packets,
     Reply,
-    Undecoded,
+    Source,
 )
 from . import rows
-from .callers import Callers
+from .callers import Callers, steady_callers, weighted_median
 from .consumers import Consumers
-from .holdings import Work
-from .latencies import Latencies
-from .load import Load, WorkerLoad
-from .missed_replies import Answers
-from .signs import SignReader
-from .snapshot import Snapshot, WorkerRow
+from .coverage import CoverageLog, weakest_deliveries, weakest_replies
+from .last_seen import NEVER_SEEN, LastSeen, LastSeenLog
+from .load import Load
+from .missed_replies import MissedReplies
+from .snapshot import WORKER_ROWS, Snapshot, WorkerRow
 from .tasks import TaskTracker
-from .timeline import Timeline
-from .traffic import Connections
+from .traffic import TrafficCounter
+from .work import Work
+from .worker_load import WorkerLoad
 
-MAX_NOTES = 50
-_WEAKEST_DELIVERIES: tuple[Deliveries, ...] = ("unknown", "inferred", "observed")
-_WEAKEST_REPLIES: tuple[Replies, ...] = ("none", "partial", "complete")
+_NO_COVERAGE = Coverage(0, Source.TAP, commands=False, deliveries="unknown", replies="none")
 
 
 class Tally(Listener):
-    def __init__(self, selection: Selection = EVERYTHING) -> None:
-        self._timeline = Timeline()
-        self._load, self._answers, self._latencies = Load(), Answers(), Latencies()
-        self._callers, self._signs, self._workload = Callers(), SignReader(), TaskTracker()
-        self._consumers, self._connections = Consumers(), Connections()
-        self.calls = Calls([self], self._consumers.on_task, selection)
-        self._first_traced: dict[str, float] = {}
-        self._namespaces: set[str] = set()
-        self._undecoded: Counter[str] = Counter()
-        self._notes: Counter[tuple[str, str]] = Counter()
-        self._sources: dict[str, None] = {}
-        self._is_tapped = False
-        self._leaked: LeakedReplies | None = None
-
-    def feed(self, events: Iterable[Event]) -> list[Event]:
-        """Returns the events that were taken."""
-        return self.calls.feed(events)
-
-    def on_watched(self, until: float) -> None:
-        self._timeline.extend(until)
-
-    def on_command(self, call: Call, command: Command) -> None:
-        if len(self._namespaces) < 20:
-            self._namespaces.add(command.namespace)
-        if command.source != "inquiry":
-            self._callers.on_command(command)
-        self._signs.on_command(command)
+    def __init__(self, calls: CallJoiner) -> None:
+        self._calls = calls
+        self._coverage = CoverageLog()
+        self._load = Load()
+        self._callers = Callers()
+        self._last_seen = LastSeenLog(calls)
+        self._missed = MissedReplies(calls)
+        calls.subscribe(self._coverage, self._load, self._callers, self._last_seen, self._missed)
+        self._tasks = TaskTracker()
+        self._consumers = Consumers()
+        self._traffic = TrafficCounter()
+        self._bindings: Bindings | None = None
+        calls.subscribe(self)
 
     def on_reply(self, call: Call, reply: Reply) -> None:
-        command, worker = call.command, reply.worker
-        self._signs.on_reply(call, reply)
-        traced = self._first_traced
-        if worker not in traced and reply.source == "trace" and len(traced) < MAX_WORKERS:
-            traced[worker] = reply.t
         if reply.facts:
-            source = "asked" if call.origin == "inquiry" else "overheard"
-            self._workload.on_reply(
-                worker, command.method if command else "", reply.facts, reply.t, source
-            )
-        if command:
-            self._latencies.add(command, reply)
-            self._callers.on_reply(command, reply.body_bytes)
+            method = call.command.method if call.command else ""
+            source = "asked" if call.origin == Source.INQUIRY else "overheard"
+            self._tasks.on_reply(reply.worker, method, reply.facts, reply.t, source)
 
-    def on_undecoded(self, message: Undecoded) -> None:
-        reason = message.reason if has_room(self._undecoded, message.reason, MAX_NOTES) else OTHER
-        self._undecoded[reason] += 1
+    def on_task(self, event: Handed | Ack) -> None:
+        self._consumers.on_task(event)
 
     def on_event(self, event: Event) -> None:
-        selection = self.calls.selection
-        self._timeline.feed(event, selection)
-        if isinstance(event, Note):
-            if has_room(self._notes, note := (event.topic, event.text), MAX_NOTES):
-                self._notes[note] += 1
-        elif isinstance(event, Coverage):
-            self._sources.update(dict.fromkeys(event.sources[: MAX_NOTES - len(self._sources)]))
-            self._is_tapped |= event.commands
-        elif isinstance(event, Connection):
-            self._connections.add(event)
-        elif isinstance(event, LeakedReplies):
-            self._leaked = event
-        elif event.t <= selection.until.seconds:
-            self._workload.feed(event)
+        if type(event) is Connection or type(event) is Packets:
+            self._traffic.add(event)
+        elif type(event) is Bindings:
+            self._bindings = event
+        else:
+            self._tasks.feed(event)
             self._consumers.feed(event)
-            if event.t >= selection.since.seconds:
-                self._signs.on_event(event)
 
-    def on_settled(self, settled: Settled) -> None:
-        self._load.add(settled)
-        self._answers.add(settled, self.calls, self._timeline, self._first_traced)
-
-    def finish(self) -> Snapshot:
-        self.calls.finish()
-        return self.snapshot()
-
-    def snapshot(self) -> Snapshot:
-        calls, timeline, latencies = self.calls, self._timeline, self._latencies
-        timeline.extend(calls.now)
-        latencies.sort_in()
-        # Open calls are counted as they stand, on copies, since they may still change.
-        load, answers = deepcopy(self._load), deepcopy(self._answers)
-        load.add(unsettled := calls.unsettled())
-        answers.add(unsettled, calls, timeline, self._first_traced)
-        coverage = calls.coverage or Coverage(0, "", False, "unknown", "none")
-        deliveries = next((b for b in _WEAKEST_DELIVERIES if b in load.bases), coverage.deliveries)
-        replies = next((b for b in _WEAKEST_REPLIES if b in load.reply_coverage), coverage.replies)
-        spans = timeline.spans(calls.selection)
-        duration_s, sees_replies = sum(b - a for a, b in spans), replies != "none"
-        workers = self._workers(load, duration_s, deliveries, sees_replies)
+    def snapshot(self, unsettled: Settled) -> Snapshot:
+        """The calls that are still open are counted as they stand."""
+        calls = self._calls
+        calls.timeline.extend(calls.now)
+        spans = calls.timeline.spans(calls.selection)
+        duration_s = sum(end - start for start, end in spans)
+        load = self._load.with_open(unsettled)
+        missed = self._missed.with_open(unsettled)
+        coverage = calls.coverage or _NO_COVERAGE
+        deliveries = weakest_deliveries(load.bases, coverage.deliveries)
+        known_basis = weakest_deliveries(load.bases - {"unknown"}, deliveries)
+        replies = weakest_replies(load.reply_coverage, coverage.replies)
+        traffic = self._traffic.snapshot(dict(self._consumers.errors))
+        if traffic:
+            replies = traffic.weaken(replies)
+        sees_replies = replies != "none"
+        last_seen = self._last_seen.all()
+        workers = self._workers(load, last_seen, duration_s, known_basis, sees_replies)
+        series = self._callers.snapshot()
         windows = tuple(
             window
-            for window in self._consumers.snapshot(calls.now)
+            for window in self._consumers.snapshot()
             if calls.selection.has_worker(window.row.worker or window.row.client)
         )
-        looks, imbalances = self._workload.imbalances()
-        latency = latencies.total()
+        looks, imbalances = self._tasks.imbalances()
         return Snapshot(
-            watch=timeline.watch,
+            watch=calls.timeline.watch,
             spans=spans,
-            namespaces=tuple(sorted(self._namespaces)),
+            namespaces=tuple(sorted(self._coverage.namespaces)),
             deliveries_basis=deliveries,
+            known_basis=known_basis,
             replies_basis=replies,
-            sources=tuple(self._sources),
+            sources=tuple(self._coverage.sources),
             advice=coverage.advice,
-            is_tapped=self._is_tapped,
-            totals=rows.load_row(load.total, latency, duration_s, sees_replies),
-            undecoded=dict(self._undecoded),
-            gap_count=timeline.gap_count,
-            gaps=timeline.gaps(calls.now),
-            notes=dict(self._notes),
-            filtered=load.filtered,
-            filtered_reach=(load.fewest, load.most),
-            own_discarded=load.own_discarded,
+            is_tapped=self._coverage.has_seen_commands,
+            undecoded=self._coverage.undecoded(),
+            gap_count=calls.timeline.gap_count,
+            gaps=calls.timeline.gaps(calls.now),
+            notes=dict(self._coverage.notes),
+            forgotten=self._forgotten(load),
+            totals=rows.load_row(load.total, duration_s, sees_replies),
+            addressed=load.addressed,
+            addressed_reach=(
+                min(load.addressed_reach, default=0),
+                max(load.addressed_reach, default=0),
+            ),
             methods={
-                name: rows.load_row(meter, latencies.by_method.get(name), duration_s, sees_replies)
-                for name, meter in load.methods.items()
+                name: rows.load_row(meter, duration_s, sees_replies)
+                for name, meter in load.methods.all().items()
             },
             senders={
-                name: rows.load_row(meter, latencies.by_sender.get(name), duration_s, sees_replies)
-                for name, meter in load.senders.items()
+                name: rows.load_row(meter, duration_s, sees_replies)
+                for name, meter in load.senders.all().items()
             },
+            recent=dict(load.recent),
+            latencies=tuple(load.total.latency.bins()),
+            series=series,
+            steady_callers=steady_callers(series),
+            traffic=traffic,
             workers=workers,
-            outsiders=tuple(sorted(calls.roster.outsiders)),
-            recent={second: tuple(counts) for second, counts in load.recent.items()},
-            latencies=tuple(latency.bins()),
-            series=self._callers.snapshot(),
-            silences=tuple(answers.silences.values()),
-            unknown_destinations=dict(answers.unknown),
-            unheard_calls=answers.unheard,
-            signs=self._signs.snapshot(),
-            bindings=calls.roster.bindings,
-            leaked=self._leaked,
+            usual_reach=weighted_median(load.broadcast_reach),
+            outsiders=tuple(sorted(name for name, seen in last_seen.items() if seen.is_outsider)),
+            bindings=self._bindings,
+            silences=missed.silences(),
+            unheard_calls=missed.unheard,
             queues=rows.queue_rows(
-                self._workload.depths, workers, windows, self._consumers.queue_peaks
+                self._tasks.depths, workers, windows, dict(self._consumers.queue_peaks)
             ),
             looks=looks,
             imbalances=tuple(imbalances.values()),
             windows=windows,
-            traffic=self._connections.snapshot(dict(self._consumers.errors)),
         )
 
     def _workers(
-        self, load: Load, duration_s: float, basis: Deliveries, sees_replies: bool
+        self,
+        load: Load,
+        last_seen: dict[str, LastSeen],
+        duration_s: float,
+        basis: Deliveries,
+        sees_replies: bool,
     ) -> dict[str, WorkerRow]:
-        roster, loads, work = self.calls.roster, load.workers.rows(), self._workload.work()
+        calls = self._calls
+        loads = load.workers.all()
+        present = calls.roster.present(calls.now)
         names = set(loads)
         # A worker that was seen to receive nothing belongs to another namespace.
-        if basis != "observed" or not load.bases:
-            names |= set(filter(self.calls.selection.has_worker, roster.members))
-        result, pings = {}, self._latencies.last_ping
+        if load.bases != {"observed"}:
+            # One that has no row may have had one, which is now counted among the others.
+            has_lost_rows = load.workers.by_name.evicted > 0
+            members = present if has_lost_rows else [n for n, s in last_seen.items() if s.is_member]
+            names.update(filter(calls.selection.has_worker, members))
+        has_unnamed = not all(one.is_named for one in loads.values())
+        work = self._tasks.work()
+        result = {}
         for name in sorted(names):
-            row = loads.get(name) or WorkerLoad()
+            own = loads.get(name) or WorkerLoad()
             result[name] = rows.worker_row(
-                row,
-                self._latencies.by_worker.get(name),
+                own,
+                last_seen.get(name, NEVER_SEEN),
                 work.get(name) or Work(),
                 duration_s,
-                sees_deliveries=basis != "unknown" and bool(row.received or not load.unnamed),
+                is_present=name in present,
+                # It may be behind one of the unnamed connections.
+                sees_deliveries=basis != "unknown" and bool(own.received or not has_unnamed),
+                is_whole="unknown" not in load.bases,
                 sees_replies=sees_replies,
-                named=name not in load.unnamed,
-                last_seen=roster.alive.get(name),
-                last_heartbeat=roster.heartbeat.get(name),
-                ping_s=round(pings[name], 6) if name in pings else None,
             )
         return result
+
+    def _forgotten(self, load: Load) -> dict[str, int]:
+        counts = {
+            WORKER_ROWS: load.workers.by_name.evicted,
+            "methods' rows": load.methods.named.evicted,
+            "senders' rows": load.senders.named.evicted,
+            "workers on the roster": self._calls.roster.workers.evicted,
+            "silent workers": self._missed.evicted,
+            "regular callers": self._callers.evicted,
+            "consumers": self._consumers.by_id.evicted,
+            "kinds of broker error": self._consumers.errors.evicted,
+            "namespaces": self._coverage.namespaces.evicted,
+            "notes": self._coverage.notes.evicted,
+        }
+        return {what: count for what, count in counts.items() if count} | self._tasks.forgotten()

@@ -1,47 +1,86 @@
-"""Tells a message from another source's copy of it, for replies and undecoded messages."""
+"""Tells a message from another source's copy of it.
 
-from collections import Counter, deque
+Each copy of a message has the same digest, but so have two real messages that are identical. So a
+message is known by its digest and by how often its source has shown that digest: the second
+sighting in one source pairs with the second in another.
+"""
 
-from ..events import Reply, Undecoded
+from ..events import AT_ORIGIN, Command, Reply, Undecoded
+from .model import Call
 
 # A copy of a reply is recognised for at least this many replies.
 REMEMBERED_REPLIES = 20_000
+COPY_LAG_S = 5.0
+MAX_SOURCES = 20_000
 
+# An event's `source` and `via`.
 _Source = tuple[str, str]
 
 
-class Sightings:
-    """How often each source has shown the latest messages."""
+class ReplyCopies:
+    """For replies and undecoded messages."""
 
     def __init__(self) -> None:
-        # One source alone shows no copies, so the tables are not filled until there is a second.
-        self._sole: _Source | None = None
-        self._shown: deque[str] = deque(maxlen=REMEMBERED_REPLIES)
         # Forgetting a whole generation costs far less than forgetting one by one.
-        self._young: dict[str, _Source | dict[_Source, int]] = {}
-        self._old = self._young.copy()
+        self._young: dict[str, dict[_Source, int]] = {}
+        self._old: dict[str, dict[_Source, int]] = {}
 
     def is_first(self, message: Reply | Undecoded) -> bool:
-        digest, source = message.digest, (message.source, message.via)
-        if source == self._sole:
-            self._shown.append(digest)
+        source = (message.source, message.via)
+        shown = self._young.get(message.digest) or self._old.get(message.digest)
+        if shown is None:
+            if len(self._young) >= REMEMBERED_REPLIES:
+                self._old = self._young
+                self._young = {}
+            self._young[message.digest] = {source: 1}
             return True
-        if sole := self._sole:
-            self._old = {key: {sole: times} for key, times in Counter(self._shown).items()}
-            self._sole = None
-            self._shown.clear()
-        elif not (self._young or self._old):
-            self._sole = source
-            return self.is_first(message)
-        seen = self._young.get(digest) or self._old.get(digest)
-        if len(self._young) >= REMEMBERED_REPLIES:
-            self._old, self._young = self._young, {}
-        if seen is None:
-            # Most are seen once, and need no table.
-            self._young[digest] = source
-            return True
-        if isinstance(seen, tuple):
-            seen = self._young[digest] = {seen: 1}
-        most = max(seen.values())
-        seen[source] = seen.get(source, 0) + 1
-        return seen[source] > most
+        most = max(shown.values())
+        shown[source] = shown.get(source, 0) + 1
+        return shown[source] > most
+
+
+class _Identical:
+    """The open calls with one digest, by number, and the next number for each source."""
+
+    __slots__ = ("calls", "next", "settled")
+
+    def __init__(self, first: Call, source: _Source) -> None:
+        self.calls = {0: first}
+        self.next = {source: 1}
+        self.settled = 0
+
+
+class CommandCopies:
+    def __init__(self) -> None:
+        self._by_digest: dict[str, _Identical] = {}
+
+    def match(self, command: Command) -> Call | None:
+        """The open call of which this is another sighting. None if it is a new command."""
+        same = self._by_digest.get(command.digest)
+        if same is None:
+            return None
+        source = (command.source, command.via)
+        number = max(same.next.get(source, 0), same.settled)
+        # A source that began late must not pair with calls from before. A mere copy may lag.
+        last = same.settled + len(same.calls)
+        if command.source not in AT_ORIGIN:
+            last -= 1
+        while number < last and same.calls[number].t < command.t - COPY_LAG_S:
+            number += 1
+        if len(same.next) > MAX_SOURCES:
+            same.next.clear()
+        same.next[source] = number + 1
+        return same.calls.get(number)
+
+    def add(self, call: Call, command: Command) -> None:
+        if same := self._by_digest.get(command.digest):
+            same.calls[same.settled + len(same.calls)] = call
+        else:
+            self._by_digest[command.digest] = _Identical(call, (command.source, command.via))
+
+    def remove_oldest(self, command: Command) -> None:
+        same = self._by_digest[command.digest]
+        del same.calls[same.settled]
+        same.settled += 1
+        if not same.calls:
+            del self._by_digest[command.digest]

@@ -13,6 +13,9 @@ class Moment:
     seconds: float
     relative: bool = False
 
+    def anchored(self, start: float) -> "Moment":
+        return Moment(start + self.seconds) if self.relative else self
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -25,8 +28,10 @@ class Selection:
     until: Moment = Moment(inf)
 
     def anchored(self, start: float) -> "Selection":
-        since, until = (Moment(m.seconds + start * m.relative) for m in (self.since, self.until))
-        return replace(self, since=since, until=until)
+        """With epoch times in place of those that count from the start."""
+        if not (self.since.relative or self.until.relative):
+            return self
+        return replace(self, since=self.since.anchored(start), until=self.until.anchored(start))
 
     def has_time(self, t: float) -> bool:
         return self.since.seconds <= t <= self.until.seconds

@@ -11,7 +11,7 @@ from . import broker_options, options, recording_options, signals
 
 if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
-    from ..detectors import Severity
+    from ..detectors.finding import Severity
     from ..files.recording import RecordingOptions
 
 
@@ -67,7 +67,7 @@ def command(
       probe doctor -b amqp://localhost// --management-url http://localhost:15672 --watch 10
     """
     from ..brokers.tap import open_tap
-    from ..detectors import reaches
+    from ..detectors.finding import reaches
     from ..inquiry.caller import Caller
     from ..inquiry.doctor import Doctor, Plan
     from ..pipeline import Pipeline
@@ -91,17 +91,20 @@ def command(
         if recording:
             pipeline.recording = stack.enter_context(closing(recording.open()))
         doctor.take(first)
-        began, done = time.monotonic(), 1
+        began = time.monotonic()
+        done = 1
         doctor.visit()
         with suppress(KeyboardInterrupt):
             while every_s and done != visits and not out.is_gone:
                 if not as_json:
-                    out.write(summary.visit(*pipeline.result(), out.is_terminal), "")
+                    snapshot, findings, _ = pipeline.result()
+                    out.write(summary.visit(snapshot, findings, out.is_terminal), "")
                 doctor.wait(lambda: False, began + every_s - time.monotonic())
-                began, done = time.monotonic(), done + 1
+                began = time.monotonic()
+                done += 1
                 doctor.visit()
         tap.stop(doctor.take)
-    snapshot, findings = pipeline.finish()
+    snapshot, findings, _ = pipeline.finish()
     if as_json:
         out.write(document.document(snapshot, findings))
     else:

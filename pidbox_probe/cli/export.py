@@ -39,21 +39,23 @@ def command(
       probe export captures/fanout.pcap -o calls.csv
       probe export captures/fanout.pcap --table deliveries -o deliveries.parquet
     """
+    require("pandas", None, "probe export")
     from ..files.recording import new_file
-    from ..reports.call_log import Ledger
+    from ..reports.call_log import CallLog
     from ..reports.tables import Tables
     from ..views import export, words
     from ..views.output import Output
     from .reading import check_output, read
 
-    is_parquet, is_piped = output.suffix.lower() == ".parquet", str(output) == "-"
+    is_parquet = output.suffix.lower() == ".parquet"
+    is_piped = str(output) == "-"
     if is_parquet:
         require("pyarrow", "parquet", "Parquet")
     if not is_piped:
         check_output(output, files, force)
-    ledger = Ledger()
-    snapshot = read(files, selection, ledger)
-    frame = getattr(Tables(ledger.entries, snapshot), table)
+    call_log = CallLog()
+    snapshot = read(files, selection, call_log).snapshot
+    frame = getattr(Tables(call_log.entries, snapshot), table)
     if is_piped:
         export.write_csv(frame, text := io.BytesIO())
         Output(sys.stdout).write(text.getvalue().decode().removesuffix("\n"))

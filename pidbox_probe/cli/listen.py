@@ -1,6 +1,5 @@
 """probe listen"""
 
-import time
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 @recording_options.record
 @recording_options.rotation
 @options.watching
-def command(broker: "BrokerSettings", monitor: bool, **wishes: Any) -> int:
+def command(broker: "BrokerSettings", monitor: bool, **watching: Any) -> int:
     """Taps RabbitMQ or Redis, and shows each control command and reply as it passes.
 
     It sends nothing to workers, and leaves nothing on the broker. Ctrl-C prints the summary.
@@ -35,17 +34,14 @@ def command(broker: "BrokerSettings", monitor: bool, **wishes: Any) -> int:
       probe listen -A proj.celery --top
     """
     from ..brokers.tap import open_tap
-    from .watch import Watch, Wishes
+    from .watch import Watch, WatchOptions
 
-    watch, tap = Watch(Wishes(**wishes), is_live=True), open_tap(broker, monitor=monitor)
+    watch = Watch(WatchOptions(**watching), is_live=True)
+    tap = open_tap(broker, monitor=monitor)
     with signals.interrupting():
         first = tap.start()
     where = f"{tap.started.broker}, namespace {broker.namespace}"
     with watch.running(f"listening on {where}. Times are UTC. Ctrl-C ends with a summary."):
-        watch.take(first)
-        while not watch.is_over():
-            if not (events := tap.take(0.1)):
-                watch.tally.calls.advance(time.time())
-            watch.take(events)
-        tap.stop(watch.take)
+        watch.pipeline.feed(first)
+        watch.pipeline.follow(tap, watch.is_over)
     return watch.conclude("run it with -o control.jsonl, then: probe report control.jsonl")

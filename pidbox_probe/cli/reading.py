@@ -1,18 +1,17 @@
-"""Reads input files into a tally, with a progress bar for long ones."""
+"""Reads input files into a pipeline, with a progress bar for long ones."""
 
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..accounting.snapshot import Snapshot
-from ..accounting.tally import Tally
-from ..calls.joiner import Listener
+from ..calls.model import Listener
 from ..calls.selection import Selection
 from ..errors import ProbeError
 from ..events import Event
 from ..files.inputs import Inputs
 from ..files.recording import check_free
+from ..pipeline import Pipeline, Result
 
 LONG_BYTES = 20_000_000
 
@@ -41,9 +40,5 @@ def with_progress(inputs: Inputs, wanted: bool = True) -> Iterator[list[Event]]:
             yield batch
 
 
-def read(files: Sequence[str], selection: Selection, *listeners: Listener) -> Snapshot:
-    tally = Tally(selection)
-    tally.calls.listeners += listeners
-    for batch in with_progress(Inputs(files, selection.namespace)):
-        tally.feed(batch)
-    return tally.finish()
+def read(files: Sequence[str], selection: Selection, *listeners: Listener) -> Result:
+    return Pipeline(selection, listeners).run(with_progress(Inputs(files, selection.namespace)))

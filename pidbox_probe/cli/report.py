@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..calls.selection import Selection
-from ..errors import ProbeError
+from ..errors import ProbeError, require
 from ..protocol.text import plain
 from . import options
 
 if TYPE_CHECKING:
-    from ..detectors import Severity
+    from ..detectors.finding import Severity
 
 
 @click.command("report", short_help="Analyse recordings and captures.")
@@ -53,7 +53,7 @@ def command(
       probe report captures/liveness.pcap --forecast 200
       probe report captures/fanout.pcap --html report.html
     """
-    from ..detectors import find, reaches
+    from ..detectors.finding import reaches
     from ..reports import comparison
     from ..reports import forecast as forecasting
     from ..reports.call_log import Sample
@@ -68,15 +68,19 @@ def command(
             )
         return _show_call(files, selection, ticket, as_json)
     if html:
+        require("plotly", None, "--html")
         check_output(html, files + baseline, force)
-    sample, out = Sample(), Output(sys.stdout)
-    snapshot = read(files, selection, *[sample] * bool(html))
-    findings, more, extra = find(snapshot), dict[str, Any](), []
+    out = Output(sys.stdout)
+    sample = Sample()
+    result = read(files, selection, sample) if html else read(files, selection)
+    snapshot, findings, _ = result
+    more: dict[str, Any] = {}
+    extra = []
     if forecast:
         more["forecast"] = forecasting.forecast(snapshot, forecast)
         extra.append(text_tables.forecast(more["forecast"]))
     if baseline:
-        more["baseline"] = comparison.compare(read(baseline, selection), snapshot)
+        more["baseline"] = comparison.compare(read(baseline, selection), result)
         extra.append(text_tables.comparison(more["baseline"]))
     if html:
         from ..files.recording import new_file
@@ -95,21 +99,19 @@ def command(
 
 
 def _show_call(files: tuple[str, ...], selection: Selection, start: str, as_json: bool) -> int:
-    from ..reports.call_log import Ledger
+    from ..reports.call_log import CallLog
     from ..views import call
     from ..views.output import Output
     from .reading import read
 
-    ledger, out = (
-        Ledger(lambda ticket: bool(ticket and ticket.startswith(start))),
-        Output(sys.stdout),
-    )
-    read(files, selection, ledger)
-    if len(tickets := {entry.ticket for entry in ledger.entries}) != 1:
+    out = Output(sys.stdout)
+    call_log = CallLog(lambda id: bool(id and id.startswith(start)))
+    read(files, selection, call_log)
+    if len(tickets := {entry.id for entry in call_log.entries}) != 1:
         raise ProbeError(
             f"{len(tickets) or 'no'} tickets start with '{start}'. To list them all: "
             "probe export FILE -o -"
         )
-    entry = ledger.joined()
+    entry = call_log.joined()
     out.write(call.as_json(entry) if as_json else call.as_text(entry, out.is_terminal))
     return 0

@@ -1,38 +1,39 @@
-"""From counts to causes. Each rule is a pure function of a snapshot (docs/findings.md)."""
+"""From counts to causes: a module for each finding, whose docstring is its entry in the docs."""
 
-from collections.abc import Iterable
+from .audit.secret_on_the_wire import SecretOnTheWire
+from .audit.state_change import StateChange
+from .cost.filtered_fanout import FilteredFanout
+from .cost.large_reply import LargeReply
+from .cost.leaked_reply_queues import LeakedReplyQueues
+from .cost.mingle_storm import MingleStorm
+from .cost.periodic_poller import PeriodicPoller
+from .detector import Detector
+from .replies.duplicate_node_name import DuplicateNodeName
+from .replies.late_reply import LateReply
+from .replies.no_workers import NoWorkers
+from .replies.serializer_mismatch import SerializerMismatch
+from .replies.silent_worker import SilentWorker
+from .replies.stale_mailbox import StaleMailbox
+from .replies.unknown_destination import UnknownDestination
+from .tasks.prefetch_hoarding import PrefetchHoarding
+from .tasks.slow_consumer import SlowConsumer
 
-from ..accounting.snapshot import Snapshot
-from . import absence, audit, cost, prefetch
-from .finding import SEVERITIES, Finding, Severity
-
-__all__ = ["SEVERITIES", "Finding", "Severity", "find", "reaches"]
-
-_RULES = (
-    absence.no_workers,
-    absence.unknown_destinations,
-    absence.silent_workers,
-    absence.stale_mailboxes,
-    absence.late_replies,
-    absence.duplicate_names,
-    absence.unaccepted_replies,
-    prefetch.hoarding,
-    prefetch.slow_consumers,
-    cost.filtered_fanout,
-    cost.pollers,
-    cost.mingle_storm,
-    cost.large_replies,
-    cost.leaked_reply_queues,
-    audit.secrets,
-    audit.state_changes,
+# Findings of one severity are listed in this order.
+DETECTORS: tuple[type[Detector], ...] = (
+    NoWorkers,
+    UnknownDestination,
+    SilentWorker,
+    StaleMailbox,
+    LateReply,
+    DuplicateNodeName,
+    SerializerMismatch,
+    PrefetchHoarding,
+    SlowConsumer,
+    FilteredFanout,
+    PeriodicPoller,
+    MingleStorm,
+    LargeReply,
+    LeakedReplyQueues,
+    SecretOnTheWire,
+    StateChange,
 )
-
-
-def find(snapshot: Snapshot) -> list[Finding]:
-    """Worst first."""
-    found = (finding for rule in _RULES for finding in rule(snapshot))
-    return sorted(found, key=lambda finding: -SEVERITIES.index(finding.severity))
-
-
-def reaches(findings: Iterable[Finding], severity: Severity) -> bool:
-    return any(SEVERITIES.index(f.severity) >= SEVERITIES.index(severity) for f in findings)

@@ -1,5 +1,6 @@
 """What a finding is."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -8,8 +9,12 @@ Severity = Literal["info", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 
 
-class Finding(Struct, frozen=True):
-    """`summary` says the evidence in words. Indented lines of `remedy` can be pasted."""
+class Finding(Struct, frozen=True, kw_only=True):
+    """`summary` says the evidence in words. Indented lines of `remedy` can be pasted.
+
+    `key` stays the same while the cause does, whatever its figures or severity. `calls` are some
+    of those that show it. It is `active` if it still held at the end of what was watched.
+    """
 
     id: str
     severity: Severity
@@ -17,7 +22,17 @@ class Finding(Struct, frozen=True):
     summary: str
     evidence: dict[str, Any]
     remedy: str
+    title: str
+    key: str
+    first_seen: float
+    last_seen: float
+    active: bool
+    calls: tuple[str, ...]
 
 
 def remedy(words: str, *commands: str) -> str:
     return "\n".join([words, *(f"    {command}" for command in commands)])
+
+
+def reaches(findings: Iterable[Finding], severity: Severity) -> bool:
+    return any(SEVERITIES.index(f.severity) >= SEVERITIES.index(severity) for f in findings)

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..detectors import find
 from ..files.recording import RecordingOptions
 from ..views.summary import summary
 from .fleet import Fleet
@@ -24,6 +23,6 @@ def teach(
         stack.enter_context(fleet.running())
         stage = Stage(fleet, writer, pause)
         SCENES[lesson](stage)
-        snapshot = stage.finish()
+        snapshot, findings, _ = stage.finish()
     stage.ask("The report on what was observed:")
-    stage.out.write(summary(snapshot, find(snapshot), stage.out.is_terminal))
+    stage.out.write(summary(snapshot, findings, stage.out.is_terminal))

@@ -4,23 +4,27 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..accounting.snapshot import Snapshot
-from ..accounting.tally import Tally
 from ..events import Command, Coverage, Delivery, Event, Reply, Started, Stopped
 from ..files.recording import Writer
+from ..pipeline import Pipeline, Result
 from ..views.lines import TextLines
 from ..views.output import Output
-from ..views.terminal import Page
+from ..views.terminal import TerminalText
 from .fleet import Fleet
 from .worker import SOURCE
 
 
 class Stage:
     def __init__(self, fleet: Fleet, writer: Writer | None, pause: Callable[[], None]) -> None:
-        self.fleet, self._writer, self._pause = fleet, writer, pause
-        self.out, self.tally = Output(sys.stdout), Tally()
-        self._lines, self._taken = TextLines(self.tally.calls), 0
-        venue, t = fleet.venue, time.time()
+        self.fleet = fleet
+        self.out = Output(sys.stdout)
+        self._pause = pause
+        self._pipeline = Pipeline()
+        self._pipeline.recording = writer
+        self._lines = TextLines(self._pipeline.calls)
+        self._taken = 0
+        venue = fleet.venue
+        t = time.time()
         broker = venue.broker
         where = (
             (broker.transport, str(broker.endpoints[0]))
@@ -28,20 +32,15 @@ class Stage:
             else ("filesystem", "the embedded broker")
         )
         coverage = Coverage(t, SOURCE, True, "observed", "complete", ("tap", "the workers"))
-        self._take([Started(t, SOURCE, *where, venue.namespace), coverage])
-
-    def _take(self, events: list[Event]) -> None:
-        self.tally.feed(events)
-        if self._writer:
-            self._writer.write(events)
+        self._pipeline.feed([Started(t, SOURCE, *where, venue.namespace), coverage])
 
     def say(self, text: str, style: str = "") -> None:
-        page = Page(self.out.is_terminal)
+        page = TerminalText(self.out.is_terminal)
         page.say(text, style)
         self.out.write(str(page), "")
 
     def show(self, *lines: str) -> None:
-        page = Page(self.out.is_terminal)
+        page = TerminalText(self.out.is_terminal)
         for line in lines:
             page.line(f"    {line}", "green")
         self.out.write(str(page), "")
@@ -54,7 +53,8 @@ class Stage:
         self, commands: int, deliveries: int, replies: int, shown: bool = True
     ) -> list[Event]:
         """Waits until at least so much has happened, and shows all that did."""
-        seen, wanted = self.fleet.seen, {Command: commands, Delivery: deliveries, Reply: replies}
+        seen = self.fleet.seen
+        wanted = {Command: commands, Delivery: deliveries, Reply: replies}
 
         def is_in() -> bool:
             new = seen[self._taken :]
@@ -63,12 +63,12 @@ class Stage:
         self.fleet.until(is_in, "the workers")
         events = sorted(seen[self._taken :], key=lambda event: event.t)
         self._taken += len(events)
-        self._take(events)
+        self._pipeline.feed(events)
         if (lines := self._lines.take()) and shown:
             self.out.write(*lines, "")
         return events
 
-    def finish(self) -> Snapshot:
+    def finish(self) -> Result:
         self.observe(0, 0, 0)
-        self._take([Stopped(time.time(), SOURCE)])
-        return self.tally.finish()
+        self._pipeline.feed([Stopped(time.time(), SOURCE)])
+        return self._pipeline.finish()

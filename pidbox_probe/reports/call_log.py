@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..bounded import OTHER, has_room
-from ..calls.joiner import Call, Listener, Reach, Settled
+from ..calls.model import Call, Listener, Reach, Settled, call_id
 from ..events import Command, Reply
 
 MAX_CHARTED_METHODS = 50
@@ -27,12 +27,12 @@ class Entry(NamedTuple):
     replies: list[Reply]
 
     @property
-    def ticket(self) -> str | None:
-        return self.call.command.ticket if self.call.command else self.replies[0].ticket
+    def id(self) -> str | None:
+        return call_id(self.call.command) if self.call.command else self.replies[0].ticket
 
     @property
     def command(self) -> Command:
-        """For an entry that is no remnant."""
+        """For an entry that is not of replies only."""
         assert self.call.command
         return self.call.command
 
@@ -41,43 +41,41 @@ class Entry(NamedTuple):
         return None if self.reach.basis == "unknown" else self.reach.deliveries
 
     @property
-    def discarded(self) -> int | None:
-        return None if self.reach.wanted is None else self.reach.deliveries - self.reach.wanted
-
-    @property
     def replies_seen(self) -> int | None:
-        return len(self.call.answers) or (None if self.call.replies == "none" else 0)
+        return len(self.call.replies) or (None if self.call.reply_coverage == "none" else 0)
 
     def lanes(self) -> list[Lane]:
         """Those that replied come first, then the others that were addressed."""
-        call, reach = self.call, self.reach
-        answers = {answer.worker: answer for answer in reversed(call.answers)}
+        call = self.call
+        first_replies = {reply.worker: reply for reply in reversed(call.replies)}
         copies = {worker: t for (worker, _), t in (call.copies or {}).items()}
         lanes = []
-        for worker in reach.workers | reach.unnamed | answers.keys():
-            answer, received = answers.get(worker), copies.get(worker)
+        for worker in self.reach.workers | self.reach.unnamed | first_replies.keys():
+            reply = first_replies.get(worker)
             lanes.append(
                 Lane(
                     worker,
-                    True if answer else self.is_for(worker),
-                    None if received is None else round(max(received - call.t, 0), 6),
-                    round(max(answer.t - call.t, 0), 6) if answer else None,
-                    bool(answer and answer.late),
+                    addressed=True if reply else self.is_for(worker),
+                    received_s=self.after_s(copies[worker]) if worker in copies else None,
+                    replied_s=self.after_s(reply.t) if reply else None,
+                    late=bool(reply and reply.late),
                 )
             )
         return sorted(lanes, key=lambda one: (one.replied_s is None, not one.addressed, one.worker))
 
+    def after_s(self, t: float) -> float:
+        return round(max(t - self.call.t, 0), 6)
+
     def is_for(self, worker: str) -> bool | None:
-        reach = self.reach
-        if worker in reach.handled:
+        if worker in self.reach.handled:
             return True
-        return None if worker in reach.unnamed or reach.wanted is None else False
+        return None if worker in self.reach.unnamed or self.reach.wanted is None else False
 
 
-class Ledger(Listener):
-    """Every call that `keeps` takes, with its replies."""
+class CallLog(Listener):
+    """Every call whose id `keeps` takes, with its replies."""
 
-    def __init__(self, keeps: Callable[[str | None], bool] = lambda ticket: True) -> None:
+    def __init__(self, keeps: Callable[[str | None], bool] = lambda id: True) -> None:
         self._keeps = keeps
         self._replies: dict[Call, list[Reply]] = {}
         self.entries: list[Entry] = []
@@ -89,14 +87,14 @@ class Ledger(Listener):
     def on_settled(self, settled: Settled) -> None:
         for call, reach in settled:
             replies = self._replies.pop(call, [])
-            if replies or (call.command and self._keeps(call.command.ticket)):
+            if replies or (call.command and self._keeps(call_id(call.command))):
                 self.entries.append(Entry(call, reach, replies))
 
     def joined(self) -> Entry:
         """The entries of one ticket as one: replies that come very late are settled apart."""
         first, *later = self.entries
         for entry in later:
-            first.call.answers += entry.call.answers
+            first.call.replies += entry.call.replies
             first.replies.extend(entry.replies)
         return first
 
@@ -112,7 +110,7 @@ class Sample(Listener):
 
     def on_settled(self, settled: Settled) -> None:
         for call, reach in settled:
-            if call.command is None or call.remnant:
+            if call.command is None or call.replies_only:
                 continue
             method = call.command.method
             method = method if has_room(self.by_method, method, MAX_CHARTED_METHODS) else OTHER

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from ..accounting.snapshot import Snapshot
-from ..detectors import Finding, find
+from ..detectors.finding import Finding
+from ..pipeline import Result
 
 
 class Pair(Struct, frozen=True):
@@ -24,7 +25,9 @@ def _total(values: list[int | None]) -> int | None:
 
 
 def _figures(s: Snapshot) -> dict[str, float | None]:
-    totals, works, queues = s.totals, [row.work for row in s.workers.values()], s.queues.values()
+    totals = s.totals
+    works = [row.work for row in s.workers.values()]
+    queues = s.queues.values()
     discarded = totals.discarded
     return {
         **{f"{name}_per_s": rate.mean for name, rate in totals.per_second.items()},
@@ -42,12 +45,14 @@ def _figures(s: Snapshot) -> dict[str, float | None]:
     }
 
 
-def compare(before: Snapshot, after: Snapshot) -> Comparison:
-    old, new = ({(f.id, f.subject): f for f in find(s)} for s in (before, after))
-    earlier, later = _figures(before), _figures(after)
+def compare(before: Result, after: Result) -> Comparison:
+    old = {finding.key: finding for finding in before.findings}
+    new = {finding.key: finding for finding in after.findings}
+    earlier = _figures(before.snapshot)
+    later = _figures(after.snapshot)
     return Comparison(
-        {name: Pair(earlier[name], value) for name, value in later.items()},
-        [finding for key, finding in old.items() if key not in new],
-        [finding for key, finding in new.items() if key not in old],
-        [finding for key, finding in new.items() if key in old],
+        figures={name: Pair(earlier[name], value) for name, value in later.items()},
+        findings_gone=[finding for key, finding in old.items() if key not in new],
+        findings_new=[finding for key, finding in new.items() if key not in old],
+        findings_kept=[finding for key, finding in new.items() if key in old],
     )

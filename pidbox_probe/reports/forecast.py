@@ -1,10 +1,12 @@
 """What would this traffic cost in a fleet of another size?"""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from msgspec import Struct
 
-from ..accounting.callers import Series
+from ..accounting.callers import BLIND_LIVENESS, LIVENESS, Series, callers_at_once
 from ..accounting.snapshot import Snapshot
-from ..detectors.cost import BLIND_LIVENESS, LIVENESS, steady_callers
 from ..errors import ProbeError
 
 ASSUMPTIONS = (
@@ -15,6 +17,13 @@ ASSUMPTIONS = (
     "now.",
     "Bodies keep their size. Replies that were not seen are not counted.",
 )
+_GROWING = (LIVENESS, BLIND_LIVENESS, "hello")
+
+
+class _Rate(NamedTuple):
+    caller: str
+    series: Series
+    commands_per_s: float
 
 
 class Share(Struct, frozen=True):
@@ -41,32 +50,44 @@ def forecast(s: Snapshot, workers: int) -> Forecast:
             "a forecast needs to know how many workers there were, and this input names none. "
             "Record again with tracing or heartbeats on."
         )
-    labels = {id(one): name for name, group in steady_callers(s).items() for one in group}
-    shares: dict[bool, list[tuple[str, Series]]] = {True: [], False: []}
-    for one in s.series:
-        label = labels.get(id(one), one.method)
-        shares[label in (LIVENESS, BLIND_LIVENESS, "hello")].append((label, one))
-    growing = _share(shares[True], s.duration_s, workers, workers / seen, workers / seen)
-    fixed = _share(shares[False], s.duration_s, workers, workers / seen, 1)
+    scale = workers / seen
+    rates = list(_rates(s))
+    growing = _share([one for one in rates if one.caller in _GROWING], workers, scale, scale)
+    fixed = _share([one for one in rates if one.caller not in _GROWING], workers, scale, 1)
     return Forecast(
-        workers,
-        seen,
-        round(growing.deliveries_per_s + fixed.deliveries_per_s, 3),
-        round(growing.bytes_per_s + fixed.bytes_per_s, 3),
-        growing,
-        fixed,
+        workers=workers,
+        workers_seen=seen,
+        deliveries_per_s=round(growing.deliveries_per_s + fixed.deliveries_per_s, 3),
+        bytes_per_s=round(growing.bytes_per_s + fixed.bytes_per_s, 3),
+        growing=growing,
+        fixed=fixed,
     )
 
 
-def _share(
-    group: list[tuple[str, Series]], duration_s: float, workers: int, scale: float, growth: float
-) -> Share:
-    commands = size = 0.0
-    for _, one in group:
-        # A period is exact where a count over a short watch is not.
-        rate = one.callers / one.period_s if one.period_s else one.commands / max(duration_s, 1)
-        replies = one.reply_bytes * (1 if one.to.destination else scale)
-        commands += rate * growth
-        size += rate * growth * (one.command_bytes * (1 + workers) + replies) / one.commands
-    callers = tuple(sorted({label for label, _ in group}))
-    return Share(callers, round(commands, 3), round(commands * workers, 3), round(size, 3))
+def _rates(s: Snapshot) -> Iterator[_Rate]:
+    for caller, group in s.steady_callers.items():
+        # Probes come and go with their pods, so not all of them ran at one time.
+        running = callers_at_once(group) / sum(one.callers for one in group)
+        for one in group:
+            # A period is exact where a count over a short watch is not.
+            yield _Rate(caller, one, running * one.callers / (one.period_s or 1))
+    for one in s.series:
+        if not one.period_s:
+            yield _Rate(one.method, one, one.commands / max(s.duration_s, 1))
+        elif one.method == "hello":
+            yield _Rate(one.method, one, 1 / one.period_s)
+
+
+def _share(rates: list[_Rate], workers: int, scale: float, growth: float) -> Share:
+    commands_per_s = bytes_per_s = 0.0
+    for _, series, per_s in rates:
+        reply_bytes = series.reply_bytes * (1 if series.to.destination else scale)
+        each_bytes = (series.command_bytes * (1 + workers) + reply_bytes) / series.commands
+        commands_per_s += per_s * growth
+        bytes_per_s += per_s * growth * each_bytes
+    return Share(
+        callers=tuple(sorted({one.caller for one in rates})),
+        commands_per_s=round(commands_per_s, 3),
+        deliveries_per_s=round(commands_per_s * workers, 3),
+        bytes_per_s=round(bytes_per_s, 3),
+    )

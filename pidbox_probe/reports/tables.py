@@ -1,4 +1,4 @@
-"""Calls, deliveries, replies and consumers as pandas tables."""
+"""CallJoiner, deliveries, replies and consumers as pandas tables."""
 
 import json
 import os
@@ -10,12 +10,15 @@ import pandas as pd
 from msgspec.structs import astuple
 
 from ..accounting.snapshot import Snapshot
-from ..accounting.tally import Tally
 from ..files.inputs import Inputs
+from ..pipeline import Pipeline
 from ..protocol.addressing import describe
-from .call_log import Entry, Ledger
+from .call_log import CallLog, Entry
 
-_TEXT, _COUNT, _REAL, _FLAG = "string", "Int64", "Float64", "boolean"
+_TEXT = "string"
+_COUNT = "Int64"
+_REAL = "Float64"
+_FLAG = "boolean"
 _CALL = {"call": _COUNT, "time": "time", "method": _TEXT, "ticket": _TEXT}
 _CALLS = _CALL | {
     **dict.fromkeys(("namespace", "to", "sender", "arguments"), _TEXT),
@@ -59,10 +62,11 @@ class Tables:
     """
 
     def __init__(self, entries: list[Entry], snapshot: Snapshot) -> None:
-        self._entries, self._snapshot = entries, snapshot
+        self._entries = entries
+        self._snapshot = snapshot
 
     def _commands(self) -> Iterator[tuple[Row, Entry]]:
-        for number, entry in enumerate(e for e in self._entries if not e.call.remnant):
+        for number, entry in enumerate(e for e in self._entries if not e.call.replies_only):
             if command := entry.call.command:
                 yield (number, command.t, command.method, command.ticket), entry
 
@@ -90,11 +94,11 @@ class Tables:
         numbers = {ticket: number for (number, _, _, ticket), _ in self._commands()}
         for call, _, replies in self._entries:
             command = call.command
-            for reply, answer in zip(replies, call.answers, strict=True):
+            for reply, joined in zip(replies, call.replies, strict=True):
                 latency_s = command and round(max(reply.t - command.t, 0), 6)
                 yield (
                     *(numbers.get(reply.ticket or ""), reply.t, command and command.method),
-                    *(reply.ticket, reply.worker, latency_s, answer.late, reply.body_bytes),
+                    *(reply.ticket, reply.worker, latency_s, joined.late, reply.body_bytes),
                     json.dumps(reply.result),
                 )
 
@@ -105,23 +109,23 @@ class Tables:
 
 
 def _call(entry: Entry) -> Row:
-    call, reach, command = entry.call, entry.reach, entry.command
-    times = [round(max(answer.t - call.t, 0), 6) for answer in call.answers]
+    call = entry.call
+    reach = entry.reach
+    command = entry.command
+    times = [entry.after_s(reply.t) for reply in call.replies]
     return (
         *(command.namespace, describe(command.to), command.sender),
         json.dumps(command.arguments) if command.arguments else None,
         command.body_bytes,
-        *(entry.deliveries, entry.discarded, entry.replies_seen),
+        *(entry.deliveries, entry.reach.discarded, entry.replies_seen),
         *(command.timeout_s, min(times, default=None), max(times, default=None)),
-        *(reach.basis, call.replies),
+        *(reach.basis, call.reply_coverage),
     )
 
 
 def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Tables:
     """Reads recordings or captures. Raises `ProbeError` for a file that is neither."""
-    tally, ledger = Tally(), Ledger()
-    tally.calls.listeners.append(ledger)
-    for batch in Inputs([os.fspath(one) for one in (path, *more)]).batches():
-        tally.feed(batch)
-    snapshot = tally.finish()
-    return Tables(ledger.entries, snapshot)
+    call_log = CallLog()
+    inputs = Inputs([os.fspath(one) for one in (path, *more)])
+    result = Pipeline(listeners=[call_log]).run(inputs.batches())
+    return Tables(call_log.entries, result.snapshot)

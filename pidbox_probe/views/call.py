@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ..protocol.addressing import describe
 from ..protocol.text import duration, size, timestamp
 from ..reports.call_log import Entry
-from .terminal import Page
-from .text_tables import UNKNOWN, Sheet
+from .terminal import TerminalText
+from .text_tables import UNKNOWN, TextTable
 
 
 def as_json(entry: Entry) -> str:
@@ -18,7 +18,7 @@ def as_json(entry: Entry) -> str:
     parts: dict[str, Any] = {
         # `workers` tells whom it was routed to.
         "command": command and replace(command, routed=None),
-        "coverage": {"deliveries": entry.reach.basis, "replies": entry.call.replies},
+        "coverage": {"deliveries": entry.reach.basis, "replies": entry.call.reply_coverage},
         "workers": [lane._asdict() for lane in entry.lanes()],
         "replies": entry.replies,
     }
@@ -26,7 +26,9 @@ def as_json(entry: Entry) -> str:
 
 
 def as_text(entry: Entry, is_terminal: bool) -> str:
-    page, call, command = Page(is_terminal), entry.call, entry.call.command
+    page = TerminalText(is_terminal)
+    call = entry.call
+    command = call.command
     if command:
         page.line(f"{command.method} to {describe(command.to)}, at {timestamp(call.t)}", "bold")
         facts = {
@@ -36,7 +38,7 @@ def as_text(entry: Entry, is_terminal: bool) -> str:
             "timeout": command.timeout_s and duration(command.timeout_s),
             "body": f"{size(command.body_bytes)} of {command.content_type}",
             "arguments": command.arguments and json.dumps(command.arguments),
-            "coverage": f"deliveries {entry.reach.basis}, replies {call.replies}",
+            "coverage": f"deliveries {entry.reach.basis}, replies {call.reply_coverage}",
         }
         for name, value in facts.items():
             if value:
@@ -45,12 +47,16 @@ def as_text(entry: Entry, is_terminal: bool) -> str:
         page.line("Its command was not seen.", "bold")
     rows: list[tuple[str, ...]] = []
     for lane in entry.lanes():
-        unseen = "none" if call.replies == "complete" else "none seen"
-        reply = unseen if lane.replied_s is None else duration(lane.replied_s) + " late" * lane.late
+        unseen = "none" if call.reply_coverage == "complete" else "none seen"
+        reply = unseen if lane.replied_s is None else duration(lane.replied_s)
+        if lane.late:
+            reply += " late"
         received = entry.reach.basis if lane.received_s is None else duration(lane.received_s)
         addressed = {True: "yes", False: "no", None: UNKNOWN}[lane.addressed]
         rows.append((lane.worker, addressed, received, reply))
-    page.sheet(Sheet("", ("Worker", "Addressed", "Received", "Reply"), rows, words=2), len(rows))
+    page.table(
+        TextTable("", ("Worker", "Addressed", "Received", "Reply"), rows, words=2), len(rows)
+    )
     for one in entry.replies:
         page.line()
         page.line(f"{one.worker} replied with {size(one.body_bytes)}:", "bold")

@@ -19,7 +19,7 @@ MAX_WORKERS = 40
 MAX_LANES = 24
 _BUCKETS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400)
 _BINS_A_DECADE = 8
-_FATES = ("received", "handled", "discarded")
+_FATES = ("received_known", "handled_known", "discarded_known")
 
 
 def label(text: str, width: int = 48) -> str:
@@ -37,7 +37,7 @@ def _ranked(counts: Iterable[tuple[str, int]]) -> list[str]:
 
 
 def fanout(s: Snapshot) -> dict[str, Any] | None:
-    rows = {name: row for name, row in s.workers.items() if row.received}
+    rows = {name: row for name, row in s.workers.items() if row.received_known}
     if not rows:
         return None
     senders = [
@@ -46,7 +46,7 @@ def fanout(s: Snapshot) -> dict[str, Any] | None:
     ]
     if rest := s.totals.commands - sum(number for _, number in senders):
         senders.append(("other callers" if senders else "callers", rest))
-    names = _ranked((name, row.handled or 0) for name, row in rows.items())
+    names = _ranked((name, row.handled_known or 0) for name, row in rows.items())
     groups = {label(name): [name] for name in names[:MAX_FANOUT_WORKERS]}
     if others := names[MAX_FANOUT_WORKERS:]:
         groups[counted(len(others), "other worker")] = others
@@ -61,10 +61,11 @@ def fanout(s: Snapshot) -> dict[str, Any] | None:
 def load(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
     if not (sample.by_method and s.spans):
         return None
-    start = int(min(s.spans[0][0], *map(min, sample.by_method.values())))
-    needed_s = (s.end - start + 1) / MAX_BARS
+    start = int(min(*(since for since, _ in s.spans), *map(min, sample.by_method.values())))
+    end = max(until for _, until in s.spans)
+    needed_s = (end - start + 1) / MAX_BARS
     step_s = next((step for step in _BUCKETS_S if step >= needed_s), ceil(needed_s))
-    bars = int(s.end - start) // step_s + 1
+    bars = int(end - start) // step_s + 1
     ranked = _ranked((method, counts.total()) for method, counts in sample.by_method.items())
     series: dict[str, list[float]] = {}
     for rank, method in enumerate(ranked):
@@ -85,7 +86,9 @@ def load(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
         name: [None if not v and i in blind else round(v, 4) for i, v in enumerate(values)]
         for name, values in series.items()
     }
-    note = f"Each bar is the mean of {step_s:,} s." + " Shaded stretches are gaps." * bool(gaps)
+    note = f"Each bar is the mean of {step_s:,} s."
+    if gaps:
+        note += " Shaded stretches are gaps."
     return {
         "start": start,
         "step": step_s,
@@ -108,11 +111,13 @@ def _merged(gaps: list[tuple[float, float]], least_s: float) -> list[list[float]
 
 def matrix(s: Snapshot) -> dict[str, Any] | None:
     rows = {
-        name: row for name, row in s.workers.items() if row.received and row.handled is not None
+        name: row
+        for name, row in s.workers.items()
+        if row.received_known and row.handled_known is not None
     }
     if not rows:
         return None
-    names = _ranked((name, row.handled or 0) for name, row in rows.items())[:MAX_WORKERS]
+    names = _ranked((name, row.handled_known or 0) for name, row in rows.items())[:MAX_WORKERS]
     methods = _ranked((name, row.commands) for name, row in s.methods.items())[: 2 * MAX_METHODS]
     notes = (
         _first(len(names), len(rows), "worker", "those that handled the most"),
@@ -167,12 +172,14 @@ def calls(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
     names: dict[str, int] = {}
     rows = [_call(entry, names) for entry in sample.entries]
     note = _first(len(rows), s.totals.commands, "call", "the first and the last")
-    more = " `probe export` writes them all." * bool(note)
+    more = " `probe export` writes them all." if note else ""
     return {"rows": rows, "names": list(names), "note": note + more} if rows else None
 
 
 def _call(entry: Entry, names: dict[str, int]) -> dict[str, Any]:
-    call, reach, command = entry.call, entry.reach, entry.command
+    call = entry.call
+    reach = entry.reach
+    command = entry.command
     lanes = entry.lanes()
     return {
         "t": round(call.t, 3),
@@ -181,7 +188,7 @@ def _call(entry: Entry, names: dict[str, int]) -> dict[str, Any]:
         "ticket": clip(command.ticket or "", 40),
         "basis": reach.basis,
         "deliveries": entry.deliveries,
-        "discarded": entry.discarded,
+        "discarded": entry.reach.discarded,
         "replies": entry.replies_seen,
         "slowest": max((lane.replied_s or 0 for lane in lanes), default=0) or None,
         "timeout": call.deadline and round(call.deadline - call.t, 3),

@@ -6,10 +6,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from ..accounting.snapshot import Snapshot, WorkerRow
-from ..detectors import Finding
-from . import words
-
-_CONNECTION_KEYS = ("client", "server", "protocol", "total_bytes", "control_bytes", "workers")
+from ..detectors.finding import Finding
+from . import capture, words
 
 
 def _worker(row: WorkerRow) -> dict[str, Any]:
@@ -18,33 +16,8 @@ def _worker(row: WorkerRow) -> dict[str, Any]:
     return fields | work
 
 
-def _capture(s: Snapshot) -> dict[str, Any] | None:
-    if (traffic := s.traffic) is None:
-        return None
-    share = traffic.control_bytes / traffic.broker_bytes if traffic.broker_bytes else None
-    return {
-        "broker_bytes": traffic.broker_bytes,
-        "control_bytes": traffic.control_bytes,
-        "control_share": share and round(share, 6),
-        "publishes": traffic.publishes,
-        "deliveries": traffic.deliveries,
-        "acks": traffic.acks,
-        "protocols": {
-            protocol: {"connections": count, "bytes": size}
-            for protocol, (count, size) in traffic.by_protocol.items()
-        },
-        "errors": [
-            {"what": what, "code": code, "text": text, "count": count}
-            for (what, code, text), count in traffic.errors.items()
-        ],
-        "connections": [
-            {key: getattr(one, key) for key in _CONNECTION_KEYS} for one in traffic.connections
-        ],
-    }
-
-
 def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
-    counts = {"undecoded": sum(s.undecoded.values()), "gaps": s.gap_count, "addressed": s.filtered}
+    counts = {"undecoded": sum(s.undecoded.values()), "gaps": s.gap_count, "addressed": s.addressed}
     report = {
         "answer": words.answer(s),
         "start": s.spans[0][0] if s.spans else None,
@@ -62,9 +35,10 @@ def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
         "outsiders": s.outsiders,
         "queues": s.queues,
         "consumers": [window.row for window in s.windows],
-        "capture": _capture(s),
+        "capture": capture.as_json(s.traffic) if s.traffic else None,
         "gaps": s.gaps,
         "notes": [*words.caveats(s), *filter(None, [words.reserved_hint(s)])],
+        "forgotten": s.forgotten,
         "findings": findings,
         **more,
     }

@@ -7,16 +7,18 @@ import jinja2
 
 from .. import __version__
 from ..accounting.snapshot import Snapshot
-from ..detectors import Finding
+from ..detectors.finding import Finding
 from ..protocol.text import clip
 from ..reports.call_log import Sample
 from . import charts, text_tables, words
-from .text_tables import Sheet
+from .text_tables import TextTable
 
 MAX_ROWS = 500
 
 
-def render(s: Snapshot, findings: list[Finding], sample: Sample, more: Sequence[Sheet] = ()) -> str:
+def render(
+    s: Snapshot, findings: list[Finding], sample: Sample, more: Sequence[TextTable] = ()
+) -> str:
     assets = files(__package__) / "assets"
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["clip"] = clip
@@ -34,9 +36,9 @@ def render(s: Snapshot, findings: list[Finding], sample: Sample, more: Sequence[
         lead=[words.replies(s), words.coverage(s)],
         caveats=[*words.caveats(s), words.reserved_hint(s)],
         findings=findings,
-        basis=s.deliveries_basis,
+        basis=s.known_basis,
         data=data,
-        sheets=[sheet for sheet in (*more, *text_tables.everything(s)) if sheet.rows],
+        tables=[table for table in (*more, *text_tables.everything(s)) if table.rows],
         max_rows=MAX_ROWS,
         version=__version__,
         style=(assets / "report.css").read_text("utf-8"),

@@ -3,30 +3,49 @@
 import json
 import time
 from abc import abstractmethod
+from collections import deque
 from functools import lru_cache
 from typing import Any
 
-from ..calls.joiner import Call, Calls, Listener, Reach
+from ..calls.joiner import CallJoiner
+from ..calls.model import Call, Listener, Reach
 from ..calls.selection import EVERYTHING, Selection
-from ..events import Addressing, Command, Delivery, Event, Gap, Reply, Undecoded
+from ..events import Addressing, Command, Delivery, Event, Gap, Reply, Source, Undecoded
 from ..protocol.addressing import addressed, describe
 from ..protocol.text import clip, counted, duration, plain, size, some
 
 WIDTH = 100
 # These sources give each delivery a line of its own, after the command's.
-_WITH_COPIES = ("capture", "delivery", "lesson")
+_WITH_COPIES = (Source.CAPTURE, Source.DELIVERY, Source.LESSON)
+
+
+def _is_shown(call: Call, command: Command, calls: CallJoiner, shown: Selection) -> bool:
+    if not shown.has_method(command.method):
+        return False
+    if not shown.workers:
+        return True
+    if command.to.destination:
+        return any(map(shown.has_worker, command.to.destination))
+    known = calls.reach(call).workers or calls.roster.present(call.t)
+    return command.to.pattern is None or bool(addressed(command.to, shown.among(known)))
+
+
+def _reach_now(call: Call, command: Command, calls: CallJoiner) -> Reach | None:
+    return None if command.source in _WITH_COPIES else calls.reach(call)
 
 
 class Lines(Listener):
     """Gathers lines until they are taken. `shown` narrows them, and not what is counted."""
 
-    def __init__(self, calls: Calls, shown: Selection = EVERYTHING) -> None:
-        self._calls, self._shown = calls, shown
+    def __init__(self, calls: CallJoiner, shown: Selection = EVERYTHING) -> None:
+        self._calls = calls
+        self._shown = shown
         self._lines: list[str] = []
-        calls.listeners.append(self)
+        calls.subscribe(self)
 
     def take(self) -> list[str]:
-        lines, self._lines = self._lines, []
+        lines = self._lines
+        self._lines = []
         return lines
 
     @abstractmethod
@@ -42,21 +61,12 @@ class Lines(Listener):
     def undecoded(self, message: Undecoded) -> str: ...
 
     def on_command(self, call: Call, command: Command) -> None:
-        shown = self._shown
-        if shown.has_method(command.method) and (
-            not shown.workers or self._concerns(call, command)
-        ):
-            reach = None if command.source in _WITH_COPIES else self._calls.reach(call)
-            self._lines.append(self.command(command, reach))
-
-    def _concerns(self, call: Call, command: Command) -> bool:
-        if command.to.destination:
-            return any(map(self._shown.has_worker, command.to.destination))
-        known = self._calls.reach(call).workers or frozenset(self._calls.roster.members)
-        return command.to.pattern is None or bool(addressed(command.to, self._shown.among(known)))
+        if _is_shown(call, command, self._calls, self._shown):
+            self._lines.append(self.command(command, _reach_now(call, command, self._calls)))
 
     def on_delivery(self, call: Call, delivery: Delivery) -> None:
-        command, worker = delivery.command, delivery.worker
+        command = delivery.command
+        worker = delivery.worker
         if self._shown.has_method(command.method) and self._shown.has_worker(worker):
             handled = addressed(command.to, frozenset({worker})) if delivery.named else None
             self._lines.append(self.delivery(delivery, None if handled is None else bool(handled)))
@@ -94,7 +104,8 @@ def _route(to: Addressing, reach: Reach | None, room: int) -> str:
     whom = plain(describe(to))
     if reach is None or reach.basis == "unknown":
         return f"to {whom}"
-    mark, others = " (inferred)" * (reach.basis == "inferred"), reach.workers - reach.handled
+    mark = " (inferred)" if reach.basis == "inferred" else ""
+    others = reach.workers - reach.handled
     if reach.wanted is None or not others:
         tails = [f"reached {counted(reach.deliveries, 'worker')}"]
     else:
@@ -113,11 +124,15 @@ def _receipt(worker: str, is_for_it: bool | None) -> str:
     return f"received by {clip(worker, 34)}{fate}"
 
 
+def _command_line(command: Command, reach: Reach | None) -> str:
+    route = _route(command.to, reach, WIDTH - 27 - max(len(command.method), 8))
+    kind = "call" if command.ticket else "cast"
+    return _line(command.t, kind, command.method, command.ticket, route)
+
+
 class TextLines(Lines):
     def command(self, command: Command, reach: Reach | None) -> str:
-        route = _route(command.to, reach, WIDTH - 27 - max(len(command.method), 8))
-        kind = "call" if command.ticket else "cast"
-        return _line(command.t, kind, command.method, command.ticket, route)
+        return _command_line(command, reach)
 
     def delivery(self, delivery: Delivery, is_for_it: bool | None) -> str:
         command = delivery.command
@@ -127,13 +142,27 @@ class TextLines(Lines):
     def reply(self, call: Call, reply: Reply) -> str:
         command = call.command
         after = f" after {duration(max(reply.t - command.t, 0))}" if command else ""
-        late = ", late" if call.answers[-1].late else ""
+        late = ", late" if call.replies[-1].late else ""
         text = f"from {clip(reply.worker, 34)}{after}{late}, {size(reply.body_bytes)}"
         return _line(reply.t, "reply", command.method if command else "?", reply.ticket, text)
 
     def undecoded(self, message: Undecoded) -> str:
         text = f"undecoded {message.role}, {size(message.body_bytes)}: {message.reason}"
         return _line(message.t, "bad", "?", message.ticket, text)
+
+
+class LatestCalls(Listener):
+    """The lines of the latest commands, for the live screen."""
+
+    def __init__(self, calls: CallJoiner, shown: Selection) -> None:
+        self._calls = calls
+        self._shown = shown
+        self.lines: deque[str] = deque(maxlen=50)
+        calls.subscribe(self)
+
+    def on_command(self, call: Call, command: Command) -> None:
+        if _is_shown(call, command, self._calls, self._shown):
+            self.lines.append(_command_line(command, _reach_now(call, command, self._calls)))
 
 
 def _json(kind: str, event: Event, **fields: Any) -> str:
@@ -174,7 +203,7 @@ class JsonLines(Lines):
             ticket=reply.ticket,
             worker=reply.worker,
             latency_s=command and round(max(reply.t - command.t, 0), 6),
-            late=call.answers[-1].late,
+            late=call.replies[-1].late,
             body_bytes=reply.body_bytes,
             result=reply.result,
         )

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -15,34 +15,41 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from ..accounting.snapshot import Snapshot
-from ..bounded import OTHER, has_room
-from ..detectors import SEVERITIES, find
+from ..detectors.finding import SEVERITIES, Finding
 from ..errors import ProbeError
 from ..events import Coverage, Deliveries, Replies
-from ..protocol.text import clip
+from ..pipeline import Result
+from .counters import LabelledCounters
 
-MAX_LABELS = {"method": 100, "worker": 500}
+MAX_METHOD_LABELS = 100
+MAX_WORKER_LABELS = 500
+# Long enough for its last counts to be scraped.
+GONE_WORKER_KEPT_S = 600
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 
+# By the name of the metric: its help, and the field of a row that it shows.
 _BY_METHOD = {
-    "commands": "Commands published.",
-    "deliveries": "Copies of commands that reached workers.",
-    "discarded": "Deliveries to a worker that was not addressed.",
-    "replies": "Replies seen.",
-    "bytes": "Bytes in the bodies of commands, their copies and replies.",
+    "commands": ("Commands published.", "commands"),
+    "deliveries": ("Copies of commands that reached workers.", "deliveries_known"),
+    "discarded": ("Deliveries to a worker that was not addressed.", "discarded_known"),
+    "replies": ("Replies seen.", "replies"),
+    "body_bytes": ("Bytes in the bodies of commands, their copies and replies.", "bytes"),
+    "commands_unknown": ("Commands whose receivers are not known.", "commands_unknown"),
 }
 _BY_WORKER = {
-    "received": "Commands that a worker received.",
-    "handled": "Received commands that were addressed to the worker.",
-    "replies": "Replies seen from a worker.",
+    "worker_received": ("Commands that a worker received.", "received_known"),
+    "worker_handled": ("Received commands that were addressed to the worker.", "handled_known"),
+    "worker_replies": ("Replies seen from a worker.", "replies"),
 }
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
         self._families: list[Metric] = []
-        self._labels: dict[str, set[str]] = {"method": set(), "worker": set()}
-        self._highest: dict[str, Counter[str]] = {}
+        self._by_method = LabelledCounters("method", MAX_METHOD_LABELS, _BY_METHOD)
+        self._by_worker = LabelledCounters("worker", MAX_WORKER_LABELS, _BY_WORKER)
+        # When each was last present.
+        self._present_t: dict[str, float] = {}
 
     def serve(self, host: str, port: int) -> int:
         registry = CollectorRegistry()
@@ -58,36 +65,33 @@ class Metrics(Collector):
     def collect(self) -> list[Metric]:
         return self._families
 
-    def show(self, s: Snapshot, coverage: Coverage | None) -> None:
-        self._families = [*self._counters(s), _latency(s), *_gauges(s, coverage)]
-
-    def _counter(
-        self, name: str, about: str, label: str, values: Mapping[str, int | None]
-    ) -> Metric:
-        now, known = Counter[str](), self._labels[label]
-        for key, value in values.items():
-            if value is not None:
-                key = clip(key, 100)
-                known.add(key := key if has_room(known, key, MAX_LABELS[label]) else OTHER)
-                now[key] += value
-        # An inferred count can be corrected downwards, which would read as a restart.
-        highest = self._highest.setdefault(name, Counter())
-        family = CounterMetricFamily(f"pidbox_{name}", about, labels=[label])
-        for key, value in now.items():
-            highest[key] = max(highest[key], value)
-            family.add_metric([key], highest[key])
-        return family
+    def show(self, result: Result, coverage: Coverage | None) -> None:
+        s = result.snapshot
+        self._families = [*self._counters(s), _latency(s), *_gauges(result.findings, coverage)]
 
     def _counters(self, s: Snapshot) -> Iterator[Metric]:
-        for name, about in _BY_METHOD.items():
-            values = {method: getattr(row, name) for method, row in s.methods.items()}
-            yield self._counter("body_bytes" if name == "bytes" else name, about, "method", values)
-        for name, about in _BY_WORKER.items():
-            values = {worker: getattr(row, name) for worker, row in s.workers.items()}
-            yield self._counter(f"worker_{name}", about, "worker", values)
+        commonest = sorted(s.methods, key=lambda method: -s.methods[method].commands)
+        yield from self._by_method.families(s.methods, commonest)
+        yield from self._by_worker.families(s.workers, self._workers_to_label(s))
         undecoded = sum(s.undecoded.values())
         yield CounterMetricFamily("pidbox_undecoded", "Bodies that could not be read.", undecoded)
         yield CounterMetricFamily("pidbox_gaps", "Stretches that may lack messages.", s.gap_count)
+
+    def _workers_to_label(self, s: Snapshot) -> list[str]:
+        """Those that are there come first, and then those that left a short while ago."""
+        self._present_t = {
+            name: s.end if row.present else self._present_t.get(name, row.last_seen or s.end)
+            for name, row in s.workers.items()
+        }
+        lately = [name for name, t in self._present_t.items() if t > s.end - GONE_WORKER_KEPT_S]
+        return sorted(
+            lately,
+            key=lambda name: (
+                not s.workers[name].present,
+                name not in self._by_worker.labelled,
+                -self._present_t[name],
+            ),
+        )
 
 
 def _latency(s: Snapshot) -> Metric:
@@ -100,7 +104,7 @@ def _latency(s: Snapshot) -> Metric:
     )
 
 
-def _gauges(s: Snapshot, coverage: Coverage | None) -> Iterator[Metric]:
+def _gauges(findings: list[Finding], coverage: Coverage | None) -> Iterator[Metric]:
     is_up = bool(coverage and coverage.commands)
     yield GaugeMetricFamily("pidbox_tap_up", "1 while commands can be seen.", is_up)
     yield GaugeMetricFamily(
@@ -116,7 +120,7 @@ def _gauges(s: Snapshot, coverage: Coverage | None) -> Iterator[Metric]:
     found = GaugeMetricFamily(
         "pidbox_findings", "Findings since the tap began.", labels=["id", "severity"]
     )
-    counts = Counter((finding.id, finding.severity) for finding in find(s))
+    counts = Counter((finding.id, finding.severity) for finding in findings)
     for name in sorted({name for name, _ in counts}):
         for severity in SEVERITIES:
             found.add_metric([name, severity], counts[name, severity])

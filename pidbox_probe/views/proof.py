@@ -4,8 +4,8 @@ import json
 from typing import TYPE_CHECKING
 
 from ..protocol.text import counted
-from .terminal import Page
-from .text_tables import Sheet, number
+from .terminal import TerminalText
+from .text_tables import TextTable, number
 
 if TYPE_CHECKING:
     from ..inquiry.prove import Proof
@@ -23,7 +23,7 @@ def as_json(proof: "Proof") -> str:
 
 
 def as_text(proof: "Proof", is_terminal: bool) -> str:
-    page, workers = Page(is_terminal), counted(len(proof.received), "worker")
+    page, workers = TerminalText(is_terminal), counted(len(proof.received), "worker")
     sent = f"Sent {counted(proof.sent, 'ping')} addressed to {proof.destination} alone."
     outcome = f"All {workers} received every one." if proof.holds else "Not all received them."
     page.line(proof.problem or f"{sent} {outcome}", "bold")
@@ -35,5 +35,7 @@ def as_text(proof: "Proof", is_terminal: bool) -> str:
     if proof.others_accounted:
         notes.append(f"{counted(proof.others_accounted, 'command')} of other clients taken off.")
     columns = ("Worker", "Addressed", "Received")
-    page.sheet(Sheet("", columns, rows, () if proof.problem else tuple(notes), words=2), len(rows))
+    page.table(
+        TextTable("", columns, rows, () if proof.problem else tuple(notes), words=2), len(rows)
+    )
     return str(page)

@@ -3,43 +3,43 @@
 from collections.abc import Sequence
 
 from ..accounting.snapshot import Snapshot
-from ..detectors import Finding
+from ..detectors.finding import Finding
 from ..protocol.text import counted
 from . import text_tables, words
-from .terminal import MAX_ROWS, Page
-from .text_tables import Sheet
+from .terminal import MAX_ROWS, TerminalText
+from .text_tables import TextTable
 
 _CONNECTION_ROWS = 8
 
 
 def summary(
-    s: Snapshot, findings: list[Finding], is_terminal: bool, more: Sequence[Sheet] = ()
+    s: Snapshot, findings: list[Finding], is_terminal: bool, more: Sequence[TextTable] = ()
 ) -> str:
-    page = Page(is_terminal)
+    page = TerminalText(is_terminal)
     # Unfolded, so that it can be quoted and searched for.
     page.line(words.answer(s), "bold")
     page.say(words.replies(s))
     page.say(words.coverage(s), "dim")
     for caveat in words.caveats(s):
         page.line(caveat, "yellow")
-    for sheet in text_tables.everything(s):
-        page.sheet(sheet, _CONNECTION_ROWS if sheet.title == "Connections" else MAX_ROWS)
+    for table in text_tables.everything(s):
+        page.table(table, _CONNECTION_ROWS if table.title == "Connections" else MAX_ROWS)
     page.say(words.reserved_hint(s), "yellow")
     page.findings(findings)
-    for sheet in more:
-        page.sheet(sheet)
+    for table in more:
+        page.table(table)
     return str(page)
 
 
 def visit(s: Snapshot, findings: list[Finding], is_terminal: bool) -> str:
-    page, fleet = Page(is_terminal), text_tables.fleet(s)
+    page, fleet = TerminalText(is_terminal), text_tables.fleet(s)
     answered = sum(row.ping_s is not None for row in s.workers.values())
     page.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.", "bold")
     for caveat in words.caveats(s)[bool(s.advice) :]:
         page.line(caveat, "yellow")
-    page.sheet(fleet, len(fleet.rows))
-    for sheet in text_tables.queues(s):
-        page.sheet(sheet)
+    page.table(fleet, len(fleet.rows))
+    for table in text_tables.queues(s):
+        page.table(table)
     page.say(words.reserved_hint(s), "yellow")
     page.findings(findings)
     return str(page)

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..detectors import Finding
+from ..detectors.finding import Finding
 from ..protocol.text import clip, plain
 from .lines import WIDTH
-from .text_tables import Sheet
+from .text_tables import TextTable
 
 MAX_ROWS = 50
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold cyan"}
@@ -22,16 +22,16 @@ def has_colour(is_terminal: bool) -> bool:
     return is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def table(sheet: Sheet, rows: int, name_width: int = 70) -> Table:
+def grid_of(table: TextTable, rows: int, name_width: int = 70) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="bold")
-    for index, column in enumerate(sheet.columns):
-        grid.add_column(Text(column), justify="left" if index < sheet.words else "right")
-    for row in sheet.rows[:rows]:
+    for index, column in enumerate(table.columns):
+        grid.add_column(Text(column), justify="left" if index < table.words else "right")
+    for row in table.rows[:rows]:
         grid.add_row(*(Text(clip(cell, name_width)) for cell in row))
     return grid
 
 
-class Page:
+class TerminalText:
     def __init__(self, is_terminal: bool) -> None:
         self._text = io.StringIO()
         self._width = min(shutil.get_terminal_size().columns, WIDTH) if is_terminal else WIDTH
@@ -57,13 +57,13 @@ class Page:
         ):
             self.line(indent + line, style)
 
-    def sheet(self, sheet: Sheet, rows: int = MAX_ROWS) -> None:
-        if sheet.rows:
+    def table(self, table: TextTable, rows: int = MAX_ROWS) -> None:
+        if table.rows:
             self.line()
-            self._console.print(table(sheet, rows))
-            if len(sheet.rows) > rows:
-                self.line(f"... and {len(sheet.rows) - rows:,} more. --json has them.", "dim")
-            for note in sheet.notes:
+            self._console.print(grid_of(table, rows))
+            if len(table.rows) > rows:
+                self.line(f"... and {len(table.rows) - rows:,} more. --json has them.", "dim")
+            for note in table.notes:
                 self.say(note, "dim")
 
     def findings(self, findings: list[Finding]) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..accounting.holdings import Work
 from ..accounting.snapshot import LoadRow, Rate, Snapshot, WorkerRow
+from ..accounting.work import Work
 from ..protocol.text import counted, duration, size, some
 from ..reports.comparison import Comparison
 from ..reports.forecast import Forecast
@@ -12,7 +12,7 @@ from ..reports.forecast import Forecast
 UNKNOWN = "?"
 
 
-class Sheet(NamedTuple):
+class TextTable(NamedTuple):
     """The first `words` columns hold text, and the others figures."""
 
     title: str
@@ -43,51 +43,69 @@ def _rate(rate: Rate) -> str:
 def _tail(row: LoadRow | WorkerRow) -> tuple[str, ...]:
     amplification = "-" if row.amplification is None else f"{row.amplification:.1f}"
     p95 = "-" if row.latency_s.p95 is None else duration(row.latency_s.p95)
-    return number(row.discarded), number(row.replies), size(row.bytes), amplification, p95
+    return number(row.discarded_known), number(row.replies), size(row.bytes), amplification, p95
 
 
 _TAIL = ("Discarded", "Replies", "Bytes", "Ampl.", "P95")
 
 
-def load(s: Snapshot) -> Sheet:
-    totals, rows = s.totals, list[tuple[str, ...]]()
+def load(s: Snapshot) -> TextTable:
+    totals = s.totals
+    rows: list[tuple[str, ...]] = []
     for name, rate in totals.per_second.items() if totals.bytes else ():
         show = _bytes if name == "bytes" else number
-        rows.append((name, show(getattr(totals, name)), show(rate.mean), show(rate.peak)))
+        total = totals.deliveries_known if name == "deliveries" else getattr(totals, name)
+        rows.append((name, show(total), show(rate.mean), show(rate.peak)))
     note = (
         f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
     )
     notes = (note,) if totals.amplification else ()
-    return Sheet("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
+    return TextTable("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
 
 
-def _by(kind: str, loads: Mapping[str, LoadRow]) -> Sheet:
+def _by(kind: str, loads: Mapping[str, LoadRow]) -> TextTable:
     rows = [
-        (name, number(r.commands), _rate(r.per_second["commands"]), number(r.deliveries), *_tail(r))
+        (
+            name,
+            number(r.commands),
+            _rate(r.per_second["commands"]),
+            number(r.deliveries_known),
+            *_tail(r),
+        )
         for name, r in sorted(loads.items(), key=lambda item: (-item[1].commands, item[0]))
     ]
-    return Sheet(f"By {kind.lower()}", (kind, "Commands", "/s (peak)", "Deliveries", *_TAIL), rows)
+    return TextTable(
+        f"By {kind.lower()}", (kind, "Commands", "/s (peak)", "Deliveries", *_TAIL), rows
+    )
 
 
-def methods(s: Snapshot) -> Sheet:
+def methods(s: Snapshot) -> TextTable:
     return _by("Method", s.methods)
 
 
-def senders(s: Snapshot) -> Sheet:
+def senders(s: Snapshot) -> TextTable:
     return _by("Sender", s.senders)
 
 
-def workers(s: Snapshot) -> Sheet:
+def workers(s: Snapshot) -> TextTable:
     rows = [
-        (name, number(r.received), _rate(r.per_second["deliveries"]), number(r.handled), *_tail(r))
+        (
+            name,
+            number(r.received_known),
+            _rate(r.per_second["deliveries"]),
+            number(r.handled_known),
+            *_tail(r),
+        )
         for name, r in s.workers.items()
     ]
     outside = f"Sending heartbeats, with no mailbox in this namespace: {some(s.outsiders)}."
     notes = (outside,) if s.outsiders else ()
-    return Sheet("By worker", ("Worker", "Received", "/s (peak)", "Handled", *_TAIL), rows, notes)
+    return TextTable(
+        "By worker", ("Worker", "Received", "/s (peak)", "Handled", *_TAIL), rows, notes
+    )
 
 
-def fleet(s: Snapshot) -> Sheet:
+def fleet(s: Snapshot) -> TextTable:
     rows: list[tuple[str, ...]] = []
     for name, row in s.workers.items():
         work = row.work
@@ -96,7 +114,7 @@ def fleet(s: Snapshot) -> Sheet:
         figures = map(number, (work.concurrency, work.active, work.reserved, work.prefetch_count))
         rows.append((name, work.version or UNKNOWN, work.pool or UNKNOWN, queues, reply, *figures))
     columns = ("Worker", "Celery", "Pool", "Queues", "Reply", "Slots", "Active", "Reserved")
-    return Sheet("Fleet", (*columns, "Prefetch"), rows, words=4)
+    return TextTable("Fleet", (*columns, "Prefetch"), rows, words=4)
 
 
 def _sources(of: Iterable[Mapping[str, str]]) -> tuple[str, ...]:
@@ -120,7 +138,7 @@ def _task_names(name: str, work: Work) -> str:
     return f"{name} {'; '.join(parts)}." if parts else ""
 
 
-def queues(s: Snapshot) -> list[Sheet]:
+def queues(s: Snapshot) -> list[TextTable]:
     """Each queue, then its workers. Those that hold the most come first."""
     works = {
         name: row.work
@@ -149,12 +167,12 @@ def queues(s: Snapshot) -> list[Sheet]:
     of_queues = _sources(queue.sources for queue in s.queues.values())
     of_workers = _sources(work.sources for work in works.values())
     return [
-        Sheet("Queues", ("Queue", "Ready", "Unacked", "Consumers"), depths, of_queues),
-        Sheet("Tasks by worker", (*columns, "Oldest"), rows, tasks + of_workers, words=2),
+        TextTable("Queues", ("Queue", "Ready", "Unacked", "Consumers"), depths, of_queues),
+        TextTable("Tasks by worker", (*columns, "Oldest"), rows, tasks + of_workers, words=2),
     ]
 
 
-def consumers(s: Snapshot) -> Sheet:
+def consumers(s: Snapshot) -> TextTable:
     rows: list[tuple[str, ...]] = [
         (
             c.worker or c.client,
@@ -168,23 +186,23 @@ def consumers(s: Snapshot) -> Sheet:
     ]
     columns = ("Consumer", "Queue", "Prefetch", "Peak", "Acks", "P50", "P95", "P99", "Redelivered")
     note = "Peak is the most unacked at once. The percentiles are deliver-to-ack."
-    return Sheet("Consumers", columns, rows, (note,), words=2)
+    return TextTable("Consumers", columns, rows, (note,), words=2)
 
 
-def connections(s: Snapshot) -> Sheet:
+def connections(s: Snapshot) -> TextTable:
     held = [one for one in s.traffic.connections if one.control_bytes] if s.traffic else []
     rows: list[tuple[str, ...]] = [
         (one.client, some(one.workers, 2) or "-", size(one.total_bytes), size(one.control_bytes))
         for one in held
     ]
-    return Sheet("Connections", ("Connection", "Worker", "Bytes", "Control"), rows, words=2)
+    return TextTable("Connections", ("Connection", "Worker", "Bytes", "Control"), rows, words=2)
 
 
-def everything(s: Snapshot) -> list[Sheet]:
+def everything(s: Snapshot) -> list[TextTable]:
     return [load(s), methods(s), workers(s), senders(s), *queues(s), consumers(s), connections(s)]
 
 
-def forecast(f: Forecast) -> Sheet:
+def forecast(f: Forecast) -> TextTable:
     shares = {"grow with the fleet": f.growing, "keep their rate": f.fixed}
     rows: list[tuple[str, ...]] = [
         (kind, some(one.callers) or "-", number(one.deliveries_per_s), size(one.bytes_per_s))
@@ -193,10 +211,10 @@ def forecast(f: Forecast) -> Sheet:
     rows.append(("all", "", number(f.deliveries_per_s), size(f.bytes_per_s)))
     columns = (f"At {f.workers:,} workers, callers that", "Who", "Deliveries/s", "Bytes/s")
     note = f"Scaled from {counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
-    return Sheet("Forecast", columns, rows, (note,), words=2)
+    return TextTable("Forecast", columns, rows, (note,), words=2)
 
 
-def comparison(c: Comparison) -> Sheet:
+def comparison(c: Comparison) -> TextTable:
     rows: list[tuple[str, ...]] = [
         (name, number(pair.before), number(pair.after))
         for name, pair in c.figures.items()
@@ -207,4 +225,4 @@ def comparison(c: Comparison) -> Sheet:
         f"Findings {word}: {'; '.join(f'{f.id} ({f.subject})' for f in found) or 'none'}."
         for word, found in groups.items()
     )
-    return Sheet("Against the baseline", ("Figure", "Before", "After"), rows, notes)
+    return TextTable("Against the baseline", ("Figure", "Before", "After"), rows, notes)

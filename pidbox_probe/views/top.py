@@ -1,6 +1,5 @@
 """The live screen. It draws frozen snapshots, in a thread of its own."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,12 +8,16 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from ..accounting.load import Counts
 from ..accounting.snapshot import Snapshot
-from ..detectors import Finding, find
-from ..detectors.cost import steady_callers
+from ..calls.joiner import CallJoiner
+from ..calls.selection import Selection
+from ..detectors.finding import Finding
+from ..pipeline import Result
 from ..protocol.text import clip, counted, plain
-from .terminal import SEVERITY_STYLES, has_colour, table
-from .text_tables import UNKNOWN, Sheet, number, seconds
+from .lines import LatestCalls
+from .terminal import SEVERITY_STYLES, grid_of, has_colour
+from .text_tables import UNKNOWN, TextTable, number, seconds
 
 # A full block would touch the line above.
 _BARS = " ▁▂▃▄▅▆▇"
@@ -29,8 +32,9 @@ def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
     # The running second is not over, so it would always look low.
     span = range(int(now) - min(width - 39, 115), int(now))
     missed = {t for t in span if any(gap.start < t + 1 and t <= gap.end for gap in s.gaps[-20:])}
-    for index, name in enumerate(("commands", "deliveries", "replies")):
-        total, counts = getattr(s.totals, name), [s.recent.get(t, (0, 0, 0))[index] for t in span]
+    for name in ("commands", "deliveries", "replies"):
+        total = getattr(s.totals, "deliveries_known" if name == "deliveries" else name)
+        counts = [getattr(s.recent.get(t, Counts()), name) for t in span]
         most = max(counts, default=0) or 1
         bars = (
             UNKNOWN if t in missed else _BARS[-(-count * 7 // most)]
@@ -41,12 +45,12 @@ def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
         yield line.append("".join(bars) if total is not None else "", "cyan")
 
 
-def _workers(s: Snapshot, findings: list[Finding], now: float) -> Sheet:
+def _workers(s: Snapshot, findings: list[Finding], now: float) -> TextTable:
     troubled = {finding.subject for finding in findings}
     rows: list[tuple[str, ...]] = [
         (
             name,
-            *map(number, (row.received, row.handled, row.discarded)),
+            *map(number, (row.received_known, row.handled_known, row.discarded_known)),
             seconds(row.latency_s.p50),
             f"{max(now - row.last_seen, 0):,.0f} s ago" if row.last_seen else UNKNOWN,
         )
@@ -55,19 +59,19 @@ def _workers(s: Snapshot, findings: list[Finding], now: float) -> Sheet:
             s.workers.items(), key=lambda item: (item[0] not in troubled, -(item[1].handled or 0))
         )
     ]
-    return Sheet("", ("Worker", "Received", "Handled", "Discarded", "Reply", "Last seen"), rows)
+    return TextTable("", ("Worker", "Received", "Handled", "Discarded", "Reply", "Last seen"), rows)
 
 
 def _methods_and_callers(s: Snapshot, rows: int, width: int) -> Table:
-    callers = {name: sum(one.commands for one in some) for name, some in steady_callers(s).items()}
+    callers = {name: sum(one.commands for one in some) for name, some in s.steady_callers.items()}
     callers |= {name: row.commands for name, row in s.senders.items()}
     methods = {name: row.commands for name, row in s.methods.items()}
     pair = Table.grid(padding=(0, 3))
     halves = []
     for title, counts in (("Method", methods), ("Caller", callers)):
         ranked = sorted(counts.items(), key=lambda item: -item[1])
-        sheet = Sheet("", (title, "Commands"), [(name, number(n)) for name, n in ranked])
-        halves.append(table(sheet, rows, max(width // 2 - 14, 8)))
+        table = TextTable("", (title, "Commands"), [(name, number(n)) for name, n in ranked])
+        halves.append(grid_of(table, rows, max(width // 2 - 14, 8)))
     pair.add_row(*halves)
     return pair
 
@@ -91,7 +95,7 @@ def screen(
         _text(f"{seen}, {counted(s.gap_count, 'gap')}, {sum(s.undecoded.values()):,} undecoded."),
         _text(s.advice, "yellow"),
         *_rates(s, now, width),
-        table(workers, worker_rows, max(width - 56, 8)),
+        grid_of(workers, worker_rows, max(width - 56, 8)),
         _text(f"... and {counted(hidden, 'more worker')}" if hidden > 0 else "", "dim"),
         _methods_and_callers(s, method_rows, width),
         _text("Latest calls", "bold"),
@@ -102,12 +106,12 @@ def screen(
 
 
 class Top:
-    def __init__(self) -> None:
-        self.latest: deque[str] = deque(maxlen=50)
+    def __init__(self, calls: CallJoiner, shown: Selection) -> None:
+        self._latest = LatestCalls(calls, shown)
         self._frame: tuple[Snapshot, list[Finding], list[str], float] | None = None
 
-    def show(self, snapshot: Snapshot, now: float) -> None:
-        self._frame = snapshot, find(snapshot), list(self.latest), now
+    def show(self, result: Result, now: float) -> None:
+        self._frame = result.snapshot, result.findings, list(self._latest.lines), now
 
     @contextmanager
     def on_screen(self) -> Iterator[None]:

@@ -1,15 +1,16 @@
 """The answer in sentences, and how it is known."""
 
-from ..accounting.snapshot import Snapshot, Traffic
+from ..accounting.snapshot import Snapshot
+from ..bounded import OTHER
 from ..events import Coverage, Event, Gap, Note
-from ..protocol.text import counted, duration, percent, size, timestamp
+from ..protocol.text import counted, duration, timestamp
+from . import capture
 
 _REPLIES = {
     "complete": "every reply was visible",
     "partial": "only some replies were visible",
     "none": "no reply was visible",
 }
-_PROTOCOLS = {"amqp": "AMQP", "redis": "Redis", "tls": "TLS", "other": "other TCP"}
 
 
 def _deliveries(number: int) -> str:
@@ -20,30 +21,36 @@ def answer(s: Snapshot) -> str:
     totals = s.totals
     if not totals.commands:
         return f"0 commands were seen in {duration(s.duration_s)}."
-    named = f"{s.filtered:,} of {counted(totals.commands, 'command')} named a destination."
-    if totals.deliveries is None:
-        return f"{named} Who received them is not known."
-    fewest, most = s.filtered_reach
-    if not s.filtered or not totals.deliveries:
-        reach = f"{counted(s.fleet_size, 'worker')} received {_deliveries(totals.deliveries)}."
-    else:
-        each = "each of them" if s.filtered > 1 else "it"
-        who = counted(most, "worker") if fewest == most else f"Between {fewest} and {most} workers"
-        if fewest == s.fleet_size > 1:
-            who = "Both workers" if fewest == 2 else f"All {who}"
-        fate = (
-            f". How many of {_deliveries(totals.deliveries)} were discarded is not known"
-            if totals.discarded is None
-            else f", and discarded {'at least ' * bool(totals.unjudged)}{totals.discarded:,} "
-            f"of {_deliveries(totals.deliveries)}"
-        )
-        reach = f"{who} received {each}{fate}."
-    inferred = " That is inferred from the workers known to exist."
-    return f"{named} {reach}{inferred * (s.deliveries_basis == 'inferred')}"
+    sentences = [f"{s.addressed:,} of {counted(totals.commands, 'command')} named a destination."]
+    if totals.deliveries_known is None:
+        return f"{sentences[0]} Who received them is not known."
+    sentences.append(_fan_out(s, totals.deliveries_known))
+    if s.known_basis == "inferred":
+        sentences.append("That is inferred from the workers known to exist.")
+    if totals.commands_unknown:
+        left_out = counted(totals.commands_unknown, "command")
+        sentences.append(f"That leaves out {left_out}, whose receivers are not known.")
+    return " ".join(sentences)
+
+
+def _fan_out(s: Snapshot, deliveries: int) -> str:
+    if not s.addressed or not deliveries:
+        return f"{counted(s.workers_seen, 'worker')} received {_deliveries(deliveries)}."
+    fewest, most = s.addressed_reach
+    who = counted(most, "worker") if fewest == most else f"Between {fewest} and {most} workers"
+    if fewest == s.workers_seen > 1:
+        who = "Both workers" if fewest == 2 else f"All {who}"
+    received = f"{who} received {'each of them' if s.addressed > 1 else 'it'}"
+    discarded = s.totals.discarded_known
+    if discarded is None:
+        return f"{received}. How many of {_deliveries(deliveries)} were discarded is not known."
+    at_least = "at least " if s.totals.unjudged else ""
+    return f"{received}, and discarded {at_least}{discarded:,} of {_deliveries(deliveries)}."
 
 
 def replies(s: Snapshot) -> str:
-    number, times = s.totals.replies, s.totals.latency_s
+    number = s.totals.replies
+    times = s.totals.latency_s
     if not number:
         return ""
     seen = counted(number, "reply", "replies") + " seen"
@@ -64,28 +71,6 @@ def coverage(s: Snapshot) -> str:
     )
 
 
-def _capture(s: Snapshot, traffic: Traffic) -> list[str]:
-    held = ", ".join(
-        f"{counted(count, _PROTOCOLS.get(protocol, protocol) + ' connection')} ({size(total)})"
-        for protocol, (count, total) in sorted(traffic.by_protocol.items())
-    )
-    said = [f"The capture holds {held}."]
-    if traffic.broker_bytes:
-        said[0] += (
-            f" Broker traffic: {counted(traffic.publishes, 'publish', 'publishes')}, "
-            f"{_deliveries(traffic.deliveries)} and {counted(traffic.acks, 'ack')}. The control "
-            f"plane is {percent(traffic.control_bytes / traffic.broker_bytes)} of its bytes."
-        )
-    if "tls" in traffic.by_protocol:
-        said.append("TLS traffic cannot be read. If it is the broker's, use `probe listen`.")
-    for (what, code, text), times in traffic.errors.items():
-        happened = "A message was returned" if what == "return" else f"A {what} was closed"
-        said.append(f"{happened} with {code}{_times(times)}: {text}")
-    if not all(row.named for row in s.workers.values()):
-        said.append("A connection that could not be tied to a worker is listed by its address.")
-    return said
-
-
 def _times(number: int) -> str:
     return f" ({number:,} times)" if number > 1 else ""
 
@@ -94,9 +79,8 @@ def caveats(s: Snapshot) -> list[str]:
     """What the reader should know before trusting the figures."""
     said = [s.advice] if s.advice else []
     if s.traffic:
-        said += _capture(s, s.traffic)
-    elif "capture" in s.sources and not s.totals.commands:
-        said.append("The capture holds no TCP data.")
+        has_unnamed = not all(row.named for row in s.workers.values())
+        said += capture.sentences(s.traffic, has_unnamed_workers=has_unnamed)
     return said + losses(s)
 
 
@@ -106,6 +90,12 @@ def losses(s: Snapshot) -> list[str]:
         reasons = "; ".join(list(dict.fromkeys(gap.reason for gap in s.gaps))[:5])
         said.append(f"{counted(s.gap_count, 'gap')}, in which messages may be missing: {reasons}.")
     said += [f"{counted(n, 'message')} not decoded: {why}." for why, n in s.undecoded.items()]
+    if s.forgotten:
+        kinds = ", ".join(f"{count:,} {what}" for what, count in s.forgotten.items())
+        said.append(
+            f"To bound memory, the oldest or least of these were dropped: {kinds}. The totals "
+            f"hold everything, and a dropped row's counts are in the row {OTHER}."
+        )
     return said + [text + _times(times) for (_, text), times in s.notes.items()]
 
 

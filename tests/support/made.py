@@ -2,11 +2,12 @@
 
 import json
 
-from pidbox_probe.accounting.tally import Tally
+from msgspec.structs import replace
+
 from pidbox_probe.calls.selection import EVERYTHING
-from pidbox_probe.detectors import find
-from pidbox_probe.events import Coverage, Started, Stopped
+from pidbox_probe.events import Coverage, Started, Stopped, WorkerGone, WorkerSeen
 from pidbox_probe.files.recording import Writer
+from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.protocol import pidbox
 from pidbox_probe.protocol.messages import Message
 
@@ -31,6 +32,23 @@ def reply(t, worker, ticket, result=None, source="trace"):
     )
 
 
+def answered(t, method="ping", to=(), by=None, after_s=0.01, result=None, **options):
+    """A call, and a reply from each worker in `by`: by default, all that it is for."""
+    ticket = f"{method}-{t}-{len(to)}"
+    source = "reply key" if options.get("source") == "fanout" else "trace"
+    yield command(t, method, to, ticket, **options)
+    for worker in (to or options.get("routed", FLEET)) if by is None else by:
+        yield reply(t + after_s, worker, ticket, result, source)
+
+
+def sent_as(message, content_type):
+    return replace(message, content_type=content_type)
+
+
+def heartbeats(worker, since, until, **fields):
+    return [WorkerSeen(T0 + t, "heartbeat", worker, **fields) for t in range(since, until, 2)]
+
+
 def watch(events, until=100, coverage=("observed", "complete")):
     yield Started(T0, "tap", "rabbitmq", "amqp://broker:5672//", "celery")
     yield Coverage(T0, "tap", True, *coverage, ("trace" if "observed" in coverage else "fanout",))
@@ -38,14 +56,25 @@ def watch(events, until=100, coverage=("observed", "complete")):
     yield Stopped(T0 + until, "tap")
 
 
+def run(events, selection=EVERYTHING, **options):
+    return Pipeline(selection).run([watch(events, **options)])
+
+
 def tally(events, selection=EVERYTHING, **options):
-    counter = Tally(selection)
-    counter.feed(watch(events, **options))
-    return counter.finish()
+    return run(events, selection, **options).snapshot
 
 
 def finding_ids(events, **options):
-    return [finding.id for finding in find(tally(events, **options))]
+    return [finding.id for finding in run(events, **options).findings]
+
+
+def findings(id, events, **options):
+    """Those of one kind, from the events in the order of their times."""
+    return [one for one in run(in_order(events), **options).findings if one.id == id]
+
+
+def in_order(events):
+    return sorted(events, key=lambda event: event.t)
 
 
 def record(path, events, **options):
@@ -67,3 +96,22 @@ def busy_fleet(workers, calls, per_s=20):
         )
         for index, name in enumerate(asked):
             yield reply(t + 0.002 + (n + index) % 17 / 1000, name, ticket)
+
+
+def pods(names, at_once=10, life_s=20, period_s=2):
+    """Pods that come and go in turn, each with its heartbeats and its own liveness probe."""
+    step_s = life_s / at_once
+    for tick in range(round((names - 1) * step_s + life_s)):
+        alive = range(
+            max(int((tick - life_s) // step_s) + 1, 0), min(int(tick // step_s) + 1, names)
+        )
+        for n in alive:
+            name, age_s = f"w@pod-{n}", tick - n * step_s
+            if age_s % 2 == 0:
+                yield WorkerSeen(T0 + tick, "heartbeat", name, starting=age_s == 0)
+        for n in alive:
+            if (tick - n * step_s) % period_s == 0:
+                yield command(tick + 0.5, to=[f"w@pod-{n}"], ticket=f"{n}-{tick}", source="fanout")
+        for n in alive:
+            if tick - n * step_s == life_s - 1:
+                yield WorkerGone(T0 + tick + 0.9, "heartbeat", f"w@pod-{n}")

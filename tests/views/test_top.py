@@ -7,12 +7,11 @@ import uuid
 import pytest
 from rich.console import Console
 
-from pidbox_probe.detectors import find
 from pidbox_probe.protocol.text import shell
 from pidbox_probe.views.top import screen
 
 from ..support import raw
-from ..support.made import T0, busy_fleet, command, tally
+from ..support.made import T0, busy_fleet, command, run
 from ..support.probe import PROBE
 from ..support.waiting import program, until
 
@@ -20,9 +19,9 @@ from ..support.waiting import program, until
 @pytest.mark.parametrize("size", [(80, 24), (200, 60)])
 def test_five_hundred_workers_fit(size):
     hostile = command(49.9, "[red]\x1b[2J" + "x" * 200, ["y" * 200], routed=("z" * 200,))
-    snapshot = tally([*busy_fleet(500, 990), hostile], until=50)
+    snapshot, findings, _ = run([*busy_fleet(500, 990), hostile], until=50)
     console = Console(file=io.StringIO(), width=size[0], height=size[1])
-    console.print(screen(snapshot, find(snapshot), ["call " + "x" * 300] * 50, T0 + 50, *size))
+    console.print(screen(snapshot, findings, ["call " + "x" * 300] * 50, T0 + 50, *size))
     text = console.file.getvalue()
     lines = text.splitlines()
     assert len(lines) <= size[1] and max(map(len, lines)) <= size[0] and "\x1b" not in text
@@ -35,10 +34,10 @@ def test_in_a_terminal_it_keeps_up_and_restores_the_screen(number, redis, reques
     def tmux(*words, server=f"probe-{uuid.uuid4().hex}"):  # noqa: B008
         return subprocess.check_output([program("tmux"), "-L", server, *words], text=True)
 
-    run = shell(
+    listen = shell(
         "sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *PROBE, "listen", "-b", redis.url, "--top"
     )
-    tmux("new-session", "-d", "-x", "80", "-y", "24", "-c", str(tmp_path), f"{run}; cat")
+    tmux("new-session", "-d", "-x", "80", "-y", "24", "-c", str(tmp_path), f"{listen}; cat")
     request.addfinalizer(lambda: tmux("kill-server"))
     until(lambda: "Latest calls" in tmux("capture-pane", "-p"), "the screen")
     assert tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "1 0\n"

@@ -1,0 +1,4 @@
+"""Audit
+
+Who changed what, and which secrets travel.
+"""

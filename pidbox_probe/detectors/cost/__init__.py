@@ -1,0 +1,4 @@
+"""Cost
+
+What the control plane spends that it need not.
+"""

@@ -1,0 +1,80 @@
+"""Commands that named a destination also reached bystanders, which discarded them.
+
+Info, or a warning from 1,000 discards a second. A discard costs a worker about 0.1 ms of CPU, so
+that is a tenth of a core over the whole fleet.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from ...accounting.occurrences import NEVER
+from ...accounting.snapshot import Snapshot
+from ...bounded import Recent
+from ...calls.joiner import CallJoiner
+from ...calls.model import Settled
+from ...events import (
+    Source,
+)
+from ...protocol import names
+from ...protocol.text import counted, duration, some
+from ..detector import Detector
+from ..finding import Finding, remedy
+
+DISCARD_CPU_S = 0.0001
+WASTEFUL_DISCARDS_PER_S = 1000
+KEPT_SECONDS = 600
+
+
+class FilteredFanout(Detector):
+    id = "filtered-fanout"
+    title = "Workers discard commands meant for others"
+
+    def __init__(self, calls: CallJoiner) -> None:
+        super().__init__(calls)
+        self._discards = NEVER
+        self._by_second: Recent[int, int] = Recent(KEPT_SECONDS)
+
+    def on_settled(self, settled: Settled) -> None:
+        wasteful = [
+            (call, discarded)
+            for call, reach in settled
+            if (discarded := reach.discarded) and call.origin != Source.INQUIRY
+        ]
+        for second, group in groupby(wasteful, key=lambda item: int(item[0].t)):
+            calls, counts = zip(*group, strict=True)
+            self._by_second[second] = self._by_second.get(second, 0) + sum(counts)
+            seen = self._discards.plus(calls[0].t, calls[0].command, sum(counts))
+            self._discards = seen.plus(calls[-1].t, calls[-1].command, 0)
+
+    def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
+        discarded = self._discards.count
+        watched_s = snapshot.duration_s
+        if since > snapshot.start:
+            discarded = sum(n for second, n in self._by_second.items() if second >= int(since))
+            watched_s = self.clears_after_s
+        if not discarded:
+            return
+        per_s = discarded / max(watched_s, 1)
+        is_wasteful = per_s >= WASTEFUL_DISCARDS_PER_S
+        cpu_s = discarded * DISCARD_CPU_S
+        advice = "Call less often." if is_wasteful else "Harmless at this rate."
+        yield self.finding(
+            "warning" if is_wasteful else "info",
+            some(map(names.exchange, snapshot.namespaces)),
+            summary=f"Workers discarded {counted(discarded, 'delivery', 'deliveries')} meant for "
+            f"others ({snapshot.known_basis}): about {duration(cpu_s)} of CPU in all, at 0.1 ms "
+            "each.",
+            evidence={
+                "addressed_commands": snapshot.addressed,
+                "discarded": discarded,
+                "discarded_per_s": round(per_s, 3),
+                "estimated_cpu_s": round(cpu_s, 4),
+                "basis": snapshot.known_basis,
+            },
+            remedy=remedy(
+                f"{advice} On RabbitMQ, this liveness check reaches one worker only:",
+                "probe ping celery@%h",
+            ),
+            seen=self._discards,
+            key="pidbox",
+        )

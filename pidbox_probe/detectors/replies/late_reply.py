@@ -1,0 +1,68 @@
+"""A reply came after its caller's timeout. A warning."""
+
+from collections.abc import Iterator
+
+from ...accounting.occurrences import NEVER, Occurrences
+from ...accounting.snapshot import Snapshot
+from ...bounded import Recent
+from ...calls.joiner import CallJoiner
+from ...calls.model import Call
+from ...events import (
+    Record,
+    Reply,
+)
+from ...protocol.text import counted, duration, shell
+from ..detector import Detector
+from ..finding import Finding, remedy
+
+# A timeout is worked out from the caller's clock, which may differ a little from ours.
+CLOCK_SLACK_S = 0.1
+
+
+class _Late(Record, frozen=True):
+    seen: Occurrences = NEVER
+    worst_s: float = 0.0
+    timeout_s: float = 0.0
+
+
+class LateReply(Detector):
+    id = "late-reply"
+    title = "A worker answers too late"
+    needs_replies = True
+    most_listed = 20
+
+    def __init__(self, calls: CallJoiner) -> None:
+        super().__init__(calls)
+        self._by_worker: Recent[str, _Late] = self.table(2000)
+
+    def on_reply(self, call: Call, reply: Reply) -> None:
+        if call.deadline and call.command and reply.t > call.deadline + CLOCK_SLACK_S:
+            command = call.command
+            old = self._by_worker.get(reply.worker, _Late())
+            worst = max((old.worst_s, old.timeout_s), (reply.t - command.t, command.timeout_s or 0))
+            self._by_worker[reply.worker] = _Late(old.seen.plus(reply.t, command), *worst)
+
+    def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
+        for worker, late in sorted(self._by_worker.items(), key=lambda item: -item[1].worst_s):
+            pool = snapshot.workers[worker].work.pool if worker in snapshot.workers else None
+            cause = "Its pool is solo" if pool == "solo" else "The usual cause is a solo pool"
+            longer_s = str(int(late.worst_s * 2) + 1)
+            yield self.finding(
+                "warning",
+                worker,
+                summary=f"{counted(late.seen.count, 'reply', 'replies')} came after the caller's "
+                f"timeout: at worst after {duration(late.worst_s)}, with a timeout of "
+                f"{duration(late.timeout_s)}.",
+                evidence={
+                    "replies": late.seen.count,
+                    "worst_s": round(late.worst_s, 3),
+                    "timeout_s": late.timeout_s,
+                    "pool": pool,
+                },
+                remedy=remedy(
+                    f"{cause}, which answers nothing while a task runs. Use `--pool prefork` or "
+                    "`--pool threads`, or wait longer:",
+                    shell("celery", "inspect", "ping", "-d", worker, "--timeout", longer_s),
+                ),
+                seen=late.seen,
+            )

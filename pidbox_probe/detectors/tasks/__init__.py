@@ -1,0 +1,4 @@
+"""Waiting tasks
+
+See [the guide from symptom to cause](tasks-wait.md).
+"""

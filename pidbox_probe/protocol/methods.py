@@ -1,0 +1,20 @@
+"""Celery's control commands, by what they do."""
+
+STATE_CHANGES = frozenset(
+    {
+        "shutdown",
+        "revoke",
+        "revoke_by_stamped_headers",
+        "terminate",
+        "rate_limit",
+        "time_limit",
+        "add_consumer",
+        "cancel_consumer",
+        "pool_grow",
+        "pool_shrink",
+        "pool_restart",
+        "autoscale",
+        "enable_events",
+        "disable_events",
+    }
+)
