@@ -39,7 +39,8 @@ and cron. A healthy fleet, with Flower beside it, has nothing above `info`.
 | JSON key | Holds |
 | --- | --- |
 | `id`, `title`, `severity` | the kind of finding, as on this page |
-| `subject`, `summary`, `evidence`, `remedy` | what it is about, the evidence in words and in figures, and what to do |
+| `subject`, `remedy` | what it is about, and what to do |
+| `summary`, `evidence` | what shows it, in words and in figures |
 | `key` | the same for as long as the cause is, whatever its figures or severity |
 | `first_seen`, `last_seen` | when it was first and last shown to be true, in Unix time |
 | `active` | whether it still held at the end. A gap is not watched time, so it ends no finding |

@@ -89,7 +89,7 @@ Settled = list[tuple[Call, Reach]]
 
 
 def call_id(command: Command) -> str:
-        """Every call is settled, and time starts afresh, as with another input."""
+    """What `report --call` takes. A cast has no ticket, so its time tells it from its like."""
     return command.ticket or f"{command.digest[:6]}-{int(command.t * 1e6):x}"
 
 
