@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import pidbox_probe
+from pidbox_probe.cli import run
 
 from ..support.made import busy_fleet, command, record
 from ..support.probe import PROBE, SAMPLES
@@ -25,12 +26,31 @@ def test_no_broker_is_one_line_with_no_password(command, scheme, probe):
     assert "cannot connect to 127.0.0.1" in error and "PLANTED" not in error
 
 
-@pytest.mark.parametrize("scheme", ["amqp", "redis"])
+@pytest.mark.parametrize("scheme", ["amqp", "amqps", "redis", "rediss"])
 def test_a_server_that_never_answers(scheme, probe):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        assert "Check the" in probe.refuses(
-            "listen", "-b", f"{scheme}://127.0.0.1:{server.getsockname()[1]}"
-        )
+        url = f"{scheme}://127.0.0.1:{server.getsockname()[1]}"
+        error = probe.refuses("ping", "w@a", "-b", url, "-t", 1)
+    assert "hangs" in error and "for 1 s" in error
+
+
+def test_a_failure_of_our_own_is_not_a_dead_worker(monkeypatch, capsys):
+    def broken(*_):
+        raise TypeError("redis://:PLANTED@host.invalid")
+
+    monkeypatch.setattr("pidbox_probe.inquiry.ping.ping", broken)
+    assert run(["ping", "w@a", "-b", "redis://host.invalid"]) == 2
+    error = capsys.readouterr().err
+    assert "internal error at cli/test_cli.py" in error and "PLANTED" not in error
+
+
+def test_an_app_that_exits_does_not_choose_the_status(probe):
+    (probe.folder / "quitter.py").write_text("raise SystemExit(1)")
+    assert "cannot load the app" in probe.refuses("ping", "w@a", "-A", "quitter")
+
+
+def test_no_command_shows_the_help(probe):
+    assert "Commands:" in probe(status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -45,6 +65,11 @@ def test_a_server_that_never_answers(scheme, probe):
         ("listen amqp://user:PLANTED@host.invalid", "unexpected extra argument"),
         ("listen -b redis://host.invalid --transport-options {password:PLANTED}", "JSON object"),
         ('listen -b redis://host.invalid --transport-options {"sep":1}', "wrong type"),
+        ('listen -b redis://host.invalid --transport-options {"sep":""}', "cannot be empty"),
+        ('listen -b redis://host.invalid --transport-options {"priority_steps":[]}', "numbers"),
+        ('listen -b amqp://host.invalid --transport-options {"login_response":"PLANTED"}', "login"),
+        ("listen -b amqp://host.invalid?login_method=GSSAPI", "GSSAPI"),
+        ("listen -b redis://host.invalid?credential_provider=no.Such", "credential_provider"),
         ("listen -b redis://host.invalid --duration nan", "a time above 0"),
         ("listen -b redis://host.invalid --keep 3", "--keep needs --rotate"),
         ("listen -b redis://host.invalid --top", "needs a terminal"),

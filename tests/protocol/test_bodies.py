@@ -1,3 +1,4 @@
+import base64
 import builtins
 import collections
 import datetime
@@ -68,3 +69,22 @@ def test_a_body_past_a_limit_is_refused_without_being_quoted(body, content_type)
     with pytest.raises(bodies.Unreadable) as caught:
         bodies.loads(body, content_type)
     assert "PLANTED" not in str(caught.value)
+
+
+def signed(signature, content_type=b"application/json", body=b'{"a": 1}'):
+    return base64.b64encode(b"\0\1".join([b"ca 7", signature, content_type, b"utf-8", body]))
+
+
+@given(st.lists(st.binary(max_size=40), max_size=6).map(b"\0\1".join))
+def test_a_signature_may_hold_the_separator_as_on_celery_5_3(signature):
+    assert bodies.loads(signed(signature), bodies.SIGNED) == {"a": 1}
+
+
+@pytest.mark.parametrize("body", [b"UExBTlRFRA==", signed(b"s", b"application/data", signed(b"s"))])
+def test_raw_data_and_nested_signatures_are_refused(body):
+    with pytest.raises(bodies.Unreadable, match="not a body of the auth serializer"):
+        bodies.loads(body, bodies.SIGNED)
+
+
+def test_json_under_a_type_of_the_apps_own_is_read():
+    assert bodies.loads(b"[1]", "application/x-orjson") == [1]

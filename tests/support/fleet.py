@@ -27,7 +27,9 @@ def python_for(version):
 class Worker:
     def __init__(self, fleet, name, flags, settings):
         stem = fleet.folder / f"worker-{len(fleet.started)}"
-        self.name, self.truth, self.log = name, stem.with_suffix(".truth"), stem.with_suffix(".log")
+        self.name = name
+        self.truth = stem.with_suffix(".truth")
+        self.log = stem.with_suffix(".log")
         self.truth.touch()
         command = [python_for(fleet.version), "-m", "celery", "-A", "fleet_app", "worker"]
         env = fleet.env(**settings) | {"FLEET_TRUTH": str(self.truth)}
@@ -46,9 +48,12 @@ class Worker:
 
 class Fleet:
     def __init__(self, url, folder, version="newest", **settings):
-        self.folder, self.version = folder, version
+        self.folder = folder
+        self.version = version
         self.settings = {"broker_url": url, **settings}
-        self.started, self.workers, self.base = [], {}, {}
+        self.started = []
+        self.workers = {}
+        self.base = {}
         self.gate = folder / "gate"
 
     def env(self, **settings):

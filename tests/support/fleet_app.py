@@ -10,12 +10,18 @@ import time
 
 import amqp
 from celery import Celery, signals
-from kombu import pidbox
+from kombu import pidbox, serialization
 
 app = Celery("fleet")
 app.conf.update(json.loads(os.environ["FLEET_SETTINGS"]))
 # As in brokers.py: a large reply must outlast a busy broker.
 amqp.transport.DEFAULT_SOCKET_SETTINGS["TCP_USER_TIMEOUT"] = 60_000
+# Stands for a serializer of an app's own, which nothing else can read.
+serialization.register("repr", repr, None, "text/x-repr")
+if app.conf.task_serializer == "auth":
+    app.setup_security()
+if "FLEET_PASSWORD" in os.environ:
+    app.conf.broker_password = lambda: os.environ["FLEET_PASSWORD"]
 
 
 def note(word):

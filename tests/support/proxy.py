@@ -10,8 +10,11 @@ class Proxy:
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._sockets, self._muted = [], set()
+        self._sockets = []
+        self._muted = set()
         self.refusing = False
+        # The first 64 kB or so that passed, in either direction.
+        self.carried = bytearray()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def url(self, broker):
@@ -34,6 +37,8 @@ class Proxy:
             while data := source.recv(65536):
                 if source not in self._muted:
                     sink.sendall(data)
+                if len(self.carried) < 65536:
+                    self.carried += data
             if source not in self._muted:
                 sink.shutdown(socket.SHUT_WR)
 

@@ -12,7 +12,7 @@ from ..support.waiting import free_port, until
 LEAST_ACL = "resetchannels &/0.celery.pidbox +subscribe +ping"
 FULL_ACL = (
     "resetchannels &/0.celery.pidbox &/0.celeryev/* %R~_kombu.binding.* %R~*.reply.celery.pidbox "
-    "+subscribe +ping +smembers +sscan +llen +scan +select +pubsub|numpat +monitor"
+    "+subscribe +ping +smembers +sscan +llen +scan +select +pubsub|numpat +client|list +monitor"
 )
 
 
@@ -73,6 +73,7 @@ def test_a_killed_workers_binding_is_left_out(redis, new_fleet, probe):
     report = tap.report()
     assert counts(report) == fleet.truth()
     assert alarms(report) == []
+    assert any(GAMMA in note and "roster may be short" in note for note in report["notes"])
 
 
 def test_another_db_prefix_and_namespace_are_found_and_reached(redis, new_fleet, probe):

@@ -63,7 +63,7 @@ class RedisSender(Sender):
         warning = (
             f"This Redis user may not read the workers' bindings, so the separator "
             f"{json.dumps(server.separator)} was used unchecked. If their transport option sep is "
-            f"another, that can stop them. Add to its ACL: +smembers ~{key}"
+            f"another, that can stop them. Add to its ACL: +smembers %R~{key}"
         )
         if warning not in self.warnings:
             self.warnings.append(warning)
