@@ -16,5 +16,5 @@ def refuse_unsigned(broker: BrokerSettings, heartbeats: Iterable[WorkerSeen]) ->
     if {heartbeat.signed for heartbeat in heartbeats} == {True} and not signs(broker):
         raise ProbeError(
             "the workers use the auth serializer, and refuse commands that are not signed. Give "
-            "the app that holds their key: -A proj.celery. `probe listen` works without it."
+            "their app, which signs them, as in -A proj.celery. `probe listen` works without it."
         )

@@ -38,7 +38,7 @@ def test_with_the_app_commands_are_signed(broker, signing, new_fleet, probe):
     assert not any("CRITICAL" in worker.log.read_text() for worker in fleet.started)
 
 
-def test_without_the_app_signed_commands_are_read_and_none_is_sent(
+def test_without_the_app_signed_commands_are_read_and_sending_names_the_cause(
     broker, signing, new_fleet, probe
 ):
     fleet = new_fleet(broker.url, **signing).start(ALPHA, BETA)

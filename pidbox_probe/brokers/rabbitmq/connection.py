@@ -96,11 +96,10 @@ def _explain(endpoint: Endpoint, error: Any, timeout_s: float) -> ProbeError:
         )
     if endpoint.tls is not None and (isinstance(error, ssl.SSLError) or "SSL" in text):
         return failures.tls_failure(address, text)
-    if isinstance(error, connection_workflow.AMQPConnectorStackTimeout):
-        if "TCP-connecting" in text:
-            return failures.unreachable(address, "timed out")
+    # pika's words for the TLS and the AMQP handshake, for which it has no one class of error.
+    if "Timeout while setting up" in text:
         return failures.hangs(address, timeout_s)
-    if isinstance(error, TimeoutError):
+    if isinstance(error, (TimeoutError, connection_workflow.AMQPConnectorStackTimeout)):
         return failures.unreachable(address, "timed out")
     if isinstance(error, OSError):
         return failures.unreachable(address, error.strerror or text)
