@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := .venv-lowest
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo lint test test-full fuzz bench docs
+.PHONY: demo lint test test-full test-lowest test-install test-tools fuzz bench docs
 
 demo: $(VENV)/.all
 	@$(BIN)/probe demo
@@ -19,9 +20,21 @@ lint: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3
 
-test-full: $(VENV)/.dev
+test-full: $(VENV)/.dev test-tools
 	$(BIN)/pytest -n 2 -m 'full or not full'
-	$(MAKE) fuzz
+	$(MAKE) test-lowest fuzz
+
+# The tests of `make test`, on the oldest Python and libraries that pyproject.toml allows.
+test-lowest: $(VENV)/.dev test-tools
+	PATH="$(abspath $(BIN)):$$PATH" scripts/install-lowest $(LOWEST)
+	$(LOWEST)/bin/pytest -n 3
+
+# Installs both distributions outside the checkout, and runs them.
+test-install: $(VENV)/.dev
+	$(BIN)/pytest -n 2 -m full tests/test_install.py
+
+test-tools:
+	scripts/install-test-tools --full
 
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
