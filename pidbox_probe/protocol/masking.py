@@ -41,8 +41,8 @@ _CELERY_SETTING = re.compile(
     r"celery|accept|beat|broker|control|enable|event|imports|include|result|task|timezone|worker",
     re.I,
 )
-_VALUE_KEY = re.compile(r"values?$|^(?:val|v|data|content|default)$", re.I)
-_LABEL = re.compile(r"[\w.-]{1,100}(?: [A-Za-z]{1,20})?[:=]?")
+_VALUE_KEY = re.compile(r"values?$|^(?:val|v|data|contents?|default)$", re.I)
+_LABEL = re.compile(r"[\w.-]{1,100}(?: [A-Za-z]{1,20}){0,3}[:=]?")
 _DOTTED_NAME = re.compile(r"[a-z_]\w{0,100}\.[A-Za-z_]")
 # Ids come by the thousand, and would only push the rest out of the caches.
 _TASK_ID = re.compile(r"[0-9a-f-]{32,36}")

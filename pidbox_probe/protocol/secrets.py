@@ -36,7 +36,9 @@ class _Span(NamedTuple):
     secrecy: Secrecy
 
 
-_ANYWHERE = "passw|passphrase|passcode|pwd|secret|token|credential|authorization|cookie|signature"
+_ANYWHERE = (
+    "passw|pass[_-]?(?:word|phrase|code)|pwd|secret|token|credential|authorization|cookie|signature"
+)
 _ENDINGS = "keys?|pass|creds?|auth|dsn|jwt|psk|sess(?:ion)?_?id"
 _SHORT_WORDS = "pw|salt|pin|otp|sig|sid|bearer"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -46,12 +48,12 @@ _SECRET_NAME = re.compile(
     rf"|(?:{_ENDINGS}|(?:^|_)(?:{_SHORT_WORDS}))(?:_(?:b|base|hex|v|value|header|string))?$"
 )
 _HARMLESS_NAME = re.compile(
-    r"(?:routing|binding|unacked|index|mutex|redbeat|lock|cache|partition|primary|foreign|sort)"
+    r"(?:routing|binding|unacked|index|mutex|redbeat|lock|cache|partition|foreign|sort)"
     r"_?keys?$|(?:^|_)(?:(?:mon|don|tur|hoc|hot)keys?|bypass|compass)$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"_(?:file|path|ttl|timeout|lifetime|length|url|name|prefix|type|validators|hashers|provider"
-    r"|error|exception)$"
+    r"|error|exception)$|primary_?key$"
 )
 
 # Most text holds none of these, and needs no closer look.
@@ -59,17 +61,24 @@ _HINT = re.compile(rf"{_ANYWHERE}|{_ENDINGS}|{_SHORT_WORDS}")
 _NAME = re.compile(r"[\w.-]+")
 # As it is, or escaped for JSON, HTML or a URL.
 _QUOTE = r"""(?:\\{0,16}(?:["'`]|u002[27])|&quot;|&#\w{2,4};|%2[27])"""
-_ASSIGNS = re.compile(rf"{_QUOTE}?\]?\s*(?:=>|:=|[=:>]|%3[ADad]|&gt;)[ \t]*")
+_ASSIGNS = re.compile(
+    rf"{_QUOTE}?(?:\]|%5[Dd]|\[\w{{0,20}}\])?\s*(?:=>|:=|[=:>\uff1a]|%3[ADad]|&gt;)[ \t]*"
+)
 _MAY_ASSIGN = re.compile(
-    rf"{_QUOTE},?\s*|\s+(?:is|was|->)\s+|\s*\(|\t|\s+(?={_QUOTE}|[^\s=]{{0,64}}\d)"
+    rf"{_QUOTE},?\s*|\s+(?:is|was|->)\s+|\s*\(|\t|\\[tn]"
+    # After a mere space: a word that is not prose, or anything after the plainest names.
+    rf"|\s+(?={_QUOTE}|[^\s=]{{0,64}}\d|[^\s=]{{1,64}}[A-Z])"
+    r"|(?i:(?<=password)|(?<=passwd)|(?<=authorization)) +(?=[^\s\[])"
 )
 _AFTER_FLAG_OR_TAG = re.compile(rf"{_QUOTE},\s*|\s+")
 _TAG_OPENS = re.compile(r"<(?:\w{1,20}:)?$")
-# In a name and value pair, the value may come first.
+# In a name and value pair, the value stands apart from its name, and may come first.
 _VALUE_LABEL = re.compile(rf"value{_QUOTE}?\s*[=:>]\s*", re.I)
 _NO_VALUE = r"\*+|None|null|[Tt]rue|[Ff]alse"
+# No value, and then plainly the end or the next entry.
 _EMPTY = re.compile(
-    rf"""(?:(["'])(?:{_NO_VALUE})?\1|{_NO_VALUE})(?:$|\n|,[\s"']|[)}}\]]+(?:$|[\s,]))|\Z"""
+    rf"""(?:(["'])(?:{_NO_VALUE})?\1|{_NO_VALUE})"""
+    r"""(?:\s*\Z|[,\n]\s*(?:["']|[\w.]+(?:=|: ))|[)}\]]+(?:$|[\s,]))|\Z"""
 )
 _PLACEHOLDER = re.compile(rf"(?:{_NO_VALUE})?")
 _TOKEN = re.compile(
@@ -80,6 +89,7 @@ _TOKEN = re.compile(
 _MAY_BE_LOGIN = re.compile(
     # A scheme of `Authorization` without its header.
     r"\b(?:Basic|Digest|Negotiate|NTLM|OAuth) (?=[a-z]{0,64}[A-Z\d=])"
+    r"|jdbc:oracle:\w{1,8}:\w{1,128}/"
     # The options of mysql, redis-cli and curl.
     r"""|(?<![^\s"'])(?:-[pau]|--user\b)(?=.)"""
     # user:password@host with no scheme, and a URL whose password has a space or was cut.
@@ -181,7 +191,7 @@ def _starts(text: str) -> Iterator[_Span]:
         secrecy = _of_word(name[0])
         if not secrecy:
             continue
-        if label and label.end() <= name.start():
+        if label:
             yield _Span(label.end(), len(text), Secrecy.POSSIBLE)
         sign = _ASSIGNS.match(text, name.end())
         if not sign and _is_flag_or_tag(name):

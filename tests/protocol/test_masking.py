@@ -31,6 +31,8 @@ from .test_bodies import data
         {"x" * 150 + "_password": "PLANTED"},
         {"env": [{"name": "DB_PASSWORD", "value": "PLANTED"}]},
         {"env": [{"ParameterValue": "PLANTED", "ParameterKey": "dbPass"}]},
+        {"env": [{"name": "My API Key", "value": "PLANTED"}]},
+        {"primaryKey": "PLANTED"},
         {"argv": ["tool", "--token", "PLANTED"]},
         {"argv": ["tool", "--api-key", "--PLANTED", "PLANTED"]},
         {"argv": ["redis-cli", "-a", "PLANTED"]},
@@ -73,6 +75,11 @@ FORMS = [
     "<{0}>{1}</{0}>",
     '<ns:{0} type="text">{1}</ns:{0}>',
     "the {} is {}",
+    "{} {}",
+    "{}[0]={}",
+    "user%5B{}%5D={}",
+    "- name: {}\n  value: {}",
+    "<property><name>{}</name><value>{}</value></property>",
 ]
 
 
@@ -97,6 +104,9 @@ def test_no_part_of_a_named_secret_is_left(form):
         "password=None&PLANTED",
         "password=***PLANTED",
         "password=''PLANTED",
+        "password=true, PLANTED",
+        "password=null\nPLANTED",
+        "jdbc:oracle:thin:me/PLANTED@host",
         "mysql -pPLANTED",
         "curl -u me:PLANTED host",
         "me:PLANTED@tcp(host)/db",
@@ -138,6 +148,7 @@ def test_a_message_of_our_own_keeps_its_advice():
     [
         *("a", "A", " ", "\\", "key", "key ", "key=", "key=*", "key='", "key'", "key=None, "),
         *("://", "://a:", "://a@", "a:", ":a", "@", ";a", "<a:", "value ", "-", "Basic ", "eyJ "),
+        *("password ", "key=* ", "key=*,", "\n", "key\n"),
     ],
 )
 def test_hostile_text_costs_linear_time(unit):
