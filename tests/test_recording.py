@@ -12,6 +12,9 @@ from tests.support.made import T0, command, record, watch
 FROZEN = Path(__file__).parent / "frozen"
 SAMPLE = (FROZEN / "format-1.jsonl").read_bytes()
 EXPECTED = json.loads((FROZEN / "format-1.report.json").read_text())
+# The frozen report has a wrong null here: a second watch in a file used to wipe these times.
+EXPECTED["workers"]["celery@alpha"]["last_seen"] = 1798237344.296017
+EXPECTED["workers"]["celery@beta"]["last_seen"] = 1798237344.29535
 
 
 def contains(new, old):
