@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..events import Tasks
+from ..events import Source, Tasks
 
 T = TypeVar("T")
 
 # Figures further apart than this do not describe one moment.
 SAME_MOMENT_S = 15.0
-HEARTBEAT = "heartbeat"
 
 
 @dataclass(slots=True)
@@ -58,7 +57,7 @@ class WorkerFigures:
 
     def active_by_heartbeat(self) -> Figure[TaskList] | None:
         beat = self.heartbeat_active
-        return Figure(TaskList(beat.value), beat.t, HEARTBEAT) if beat else None
+        return Figure(TaskList(beat.value), beat.t, Source.HEARTBEAT) if beat else None
 
 
 # By the name of the column in a report: ready, unacked or consumers.

@@ -9,9 +9,8 @@ imbalances, and one that shows in two looks in a row is lasting.
 from msgspec.structs import replace
 
 from ..bounded import Recent
-from ..events import Consumer, Event, Facts, Held, QueueDepth, Tasks, WorkerSeen
+from ..events import Consumer, Event, Facts, Held, QueueDepth, Source, Tasks, WorkerSeen
 from .figures import (
-    HEARTBEAT,
     SAME_MOMENT_S,
     AckModes,
     Figure,
@@ -103,9 +102,9 @@ class TaskTracker:
     def _on_heartbeat(self, seen: WorkerSeen) -> None:
         figures = self._figures(seen.worker)
         if seen.version is not None:
-            figures.version = Figure(seen.version, seen.t, HEARTBEAT)
+            figures.version = Figure(seen.version, seen.t, Source.HEARTBEAT)
         if seen.active is not None:
-            figures.heartbeat_active = Figure(seen.active, seen.t, HEARTBEAT)
+            figures.heartbeat_active = Figure(seen.active, seen.t, Source.HEARTBEAT)
 
     def _on_depth(self, depth: QueueDepth) -> None:
         figures = self._depths.put(depth.queue, self._depths.get(depth.queue, {}))
@@ -123,7 +122,7 @@ class TaskTracker:
         if len(queues) > MAX_QUEUES:
             del queues[next(iter(queues))]
             self._worker_queues_forgotten += 1
-        figures.queues = Figure(queues, consumer.t, "capture")
+        figures.queues = Figure(queues, consumer.t, Source.CAPTURE)
         if figures.first_prefetch_count is None:
             figures.first_prefetch_count = consumer.prefetch_count
 
@@ -170,5 +169,5 @@ def _continued(old: Imbalance | None, new: Imbalance, look: int) -> Imbalance:
 def _pin_heartbeat(figures: WorkerFigures, t: float) -> None:
     """Keeps the active count that went with this moment, where no reply gave one."""
     active = figures.active
-    if active is None or active.source == HEARTBEAT or t - active.t > SAME_MOMENT_S:
+    if active is None or active.source == Source.HEARTBEAT or t - active.t > SAME_MOMENT_S:
         figures.active = figures.active_by_heartbeat() or active

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from ..errors import Lost, ProbeError
-from ..events import Command, Coverage, Event, Gap, Reply, Started, Stopped, Undecoded
+from ..events import Command, Coverage, Event, Gap, Reply, Source, Started, Stopped, Undecoded
 from .settings import BrokerSettings
 
 FIRST_CONNECT_S = 7.0
@@ -84,7 +84,8 @@ class Tap:
             raise
         # News of the roster goes first, so that the first commands are shown against it.
         early = sorted(session.events, key=lambda e: isinstance(e, (Command, Reply, Undecoded)))
-        session.events, self._session = [], session
+        session.events = []
+        self._session = session
         threading.Thread(target=self._run, name="tap", daemon=True).start()
         return [self.started, *early]
 
@@ -96,7 +97,7 @@ class Tap:
             while True:
                 if isinstance(batch, BaseException):
                     raise batch
-                events += [Stopped(time.time(), "tap")] if batch is None else batch
+                events += [Stopped(time.time(), Source.TAP)] if batch is None else batch
                 if len(events) > 2000:
                     return events
                 batch = self._batches.get_nowait()
@@ -135,9 +136,16 @@ class Tap:
             session.drain()
         except Lost as why:
             reason = f"lost the broker ({why})"
-            session.events.append(Gap(session.heard, "tap", reason))
+            session.events.append(Gap(session.heard, Source.TAP, reason))
             session.events.append(
-                Coverage(time.time(), "tap", False, "unknown", "none", (), "Reconnecting.")
+                Coverage(
+                    time.time(),
+                    Source.TAP,
+                    commands=False,
+                    deliveries="unknown",
+                    replies="none",
+                    advice="Reconnecting.",
+                )
             )
         finally:
             self._hand_over(session)
@@ -145,7 +153,8 @@ class Tap:
 
     def _hand_over(self, session: Session) -> None:
         if session.events:
-            events, session.events = session.events, []
+            events = session.events
+            session.events = []
             self._batches.put(events)
 
     def _reconnect(self) -> None:

@@ -9,17 +9,35 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..bounded import Recent
+from ..brokers.survey import WorkerProfile
 from ..brokers.tap import Tap
-from ..events import Command, Event, Facts, Mailbox, Note, Reply, WorkerGone, WorkerSeen
+from ..events import (
+    Bindings,
+    Command,
+    Event,
+    Facts,
+    Mailbox,
+    Note,
+    Reply,
+    Source,
+    WorkerGone,
+    WorkerSeen,
+)
 from ..protocol import bodies
+from ..protocol.text import some
 from ..protocol.values import version_of
+from . import signing
 from .caller import Caller
 
-# After the expected workers have answered, for twins and for those with no heartbeat.
+# After the expected workers have answered, for namesakes and those with no heartbeat.
 STRAGGLERS_S = 0.5
 # How long after the ping a late reply is waited for.
 LINGER_S = 5.0
 SAFE_ACTIVE_SINCE = (5, 3)
+MAX_WORKERS = 10_000
+MAX_SILENT_LOOKS = 100
+MAX_RETRIED_WORKERS = 50
 
 
 @dataclass(frozen=True)
@@ -34,70 +52,152 @@ class Doctor:
     def __init__(
         self, caller: Caller, tap: Tap, plan: Plan, sink: Callable[[list[Event]], object]
     ) -> None:
-        self._caller, self._tap, self._plan, self._sink = caller, tap, plan, sink
+        self._caller = caller
+        self._tap = tap
+        self._plan = plan
+        self._sink = sink
         self._survey = caller.sender.survey()
-        self._beats: dict[str, WorkerSeen] = {}
-        self._has_mailbox: dict[str, bool] = {}
+        self._beats: Recent[str, WorkerSeen] = Recent(MAX_WORKERS)
+        self._mailboxes: Recent[str, Mailbox] = Recent(MAX_WORKERS)
+        # Those that the broker lists, if each of them is known to subscribe.
+        self._subscribed: Sequence[str] = ()
         self._serializers: dict[str, str] = {}
 
     def take(self, events: list[Event]) -> None:
+        events = [event for event in events if not self._is_outdated(event)]
         for event in events:
             if isinstance(event, WorkerSeen):
                 self._beats[event.worker] = event
             elif isinstance(event, WorkerGone):
                 self._beats.pop(event.worker, None)
             elif isinstance(event, Mailbox):
-                self._has_mailbox[event.worker] = event.exists
+                self._mailboxes[event.worker] = event
+            elif isinstance(event, Bindings) and event.source == Source.PUBLISH:
+                is_whole = (event.subscribers or 0) >= len(event.workers)
+                self._subscribed = event.workers if is_whole else ()
         self._sink(events)
+
+    def _is_outdated(self, event: Event) -> bool:
+        """The management API lags, so it does not overrule a look that found no consumer."""
+        return (
+            isinstance(event, Mailbox)
+            and event.source == Source.MANAGEMENT
+            and event.exists
+            and self._is_stale(event.worker)
+        )
+
+    def _is_stale(self, worker: str) -> bool:
+        mailbox = self._mailboxes.get(worker)
+        return mailbox is not None and mailbox.consumers == 0
+
+    def _present(self, workers: Iterable[str]) -> set[str]:
+        """Leaves out those known to have no mailbox, or no consumer on it."""
+        return {
+            worker
+            for worker in workers
+            if worker not in self._mailboxes
+            or (self._mailboxes[worker].exists and not self._is_stale(worker))
+        }
 
     def wait(self, done: Callable[[], object], timeout_s: float) -> None:
         def is_done() -> object:
-            own, self._caller.events = self._caller.events, []
+            own = self._caller.events
+            self._caller.events = []
             self.take(own + self._tap.take(0))
             return done()
 
         self._caller.wait(is_done, timeout_s)
 
     def visit(self) -> None:
-        caller, plan = self._caller, self._plan
+        caller = self._caller
+        plan = self._plan
+        caller.forget_replies()
         self.take(self._survey.listing())
-        ping = caller.send("ping", timeout_s=plan.timeout_s)
-        expected = self._expected(ping)
-        if plan.expected:
-            caller.send("ping", plan.expected, timeout_s=plan.timeout_s)
-        self.wait(lambda: expected and caller.answers(ping).keys() >= expected, plan.timeout_s)
-        self.wait(lambda: False, STRAGGLERS_S)
-        pongs = caller.answers(ping)
-        self._serializers = dict.fromkeys(pongs, caller.broker.serializer)
-        pongs |= self._try_other_serializers(expected - pongs.keys(), ping)
-        stats, served, _ = self._ask(
-            ("stats", pongs, {}),
-            ("active_queues", pongs, {}),
-            ("registered", pongs, {"taskinfoitems": ["acks_late"]}),
-        )
-        queues = {queue: queue for queue in plan.queues or (() if pongs else ["celery"])}
-        for reply in served.values():
-            queues |= (reply.facts and reply.facts.queues) or {}
-        self.take(self._survey.queues(queues, plan.queues))
-        self._ask_about_tasks(stats)
-        self.take(self._survey.mailboxes(sorted(expected - pongs.keys())[:100]))
+        beats = (self._beats[name] for name in self._present(self._beats))
+        signing.refuse_unsigned(caller.broker, beats)
+        ping, expected, pongs = self._call_roll()
+        self._examine(pongs)
         left_s = ping.t + max(LINGER_S, 2 * plan.timeout_s) - time.time()
         self.wait(
-            lambda: (caller.answers(ping).keys() | pongs.keys()) >= self._still(expected), left_s
+            lambda: (caller.answers(ping).keys() | pongs.keys()) >= self._present(expected), left_s
         )
         # An unknown worker is known only once the call to it has run out.
         if set(plan.expected) - pongs.keys():
             self.wait(lambda: False, ping.t + plan.timeout_s + 2 * STRAGGLERS_S - time.time())
 
-    def _still(self, expected: set[str]) -> set[str]:
-        return {worker for worker in expected if self._has_mailbox.get(worker, True)}
+    def _silent(self, expected: set[str], ping: Command, pongs: dict[str, Reply]) -> list[str]:
+        answered = self._caller.answers(ping).keys() | pongs.keys()
+        return sorted(self._present(expected) - answered)[:MAX_SILENT_LOOKS]
+
+    def _call_roll(self) -> tuple[Command, set[str], dict[str, Reply]]:
+        """Pings all. Returns the ping, those who should answer, and the answers so far."""
+        caller = self._caller
+        plan = self._plan
+        ping = caller.send("ping", timeout_s=plan.timeout_s)
+        expected = self._expected(ping)
+        if plan.expected:
+            caller.send("ping", plan.expected, timeout_s=plan.timeout_s)
+        self.wait(
+            lambda: expected and caller.answers(ping).keys() >= self._present(expected),
+            plan.timeout_s,
+        )
+        self.wait(lambda: False, STRAGGLERS_S)
+        pongs = caller.answers(ping)
+        self.take(self._survey.reached(len(caller.replies[ping.ticket or ""]) - len(pongs)))
+        back = sorted(pongs.keys() - self._present(pongs))
+        self.take(self._survey.mailboxes([*self._silent(expected, ping, pongs), *back]))
+        self._serializers = dict.fromkeys(pongs, caller.broker.serializer)
+        if not signing.signs(caller.broker):
+            pongs |= self._try_other_serializers(self._present(expected) - pongs.keys(), ping)
+        unheard = sorted(name for name in pongs if name not in self._beats)
+        if unheard and not self._survey.lists_workers:
+            self._note(
+                "roster",
+                f"No heartbeat came from {some(unheard)}. Such a worker is known only if it "
+                "answers, so a silent one may be missing here. Name it with -d, or on RabbitMQ "
+                "give --management-url.",
+            )
+        return ping, expected, pongs
 
     def _expected(self, ping: Command) -> set[str]:
         """Those who should answer, by their heartbeats, mailboxes or bindings."""
-        self._caller.events += self._survey.roster(ping.t, self._plan.expected)
+        # A look at a stale mailbox would put off its expiry.
+        named = [worker for worker in self._plan.expected if not self._is_stale(worker)]
+        self._caller.events += self._survey.roster(ping.t, named)
         self.wait(lambda: True, 0)
-        known = {*self._beats, *(name for name, exists in self._has_mailbox.items() if exists)}
-        return self._still(known)
+        return self._present({*self._beats, *self._mailboxes, *self._subscribed})
+
+    def _examine(self, pongs: dict[str, Reply]) -> None:
+        """Asks those that answered, and the broker, where the tasks are."""
+        stats, served, _ = self._ask(
+            ("stats", pongs, {}),
+            ("active_queues", pongs, {}),
+            ("registered", pongs, {"taskinfoitems": ["acks_late"]}),
+        )
+        named = self._plan.queues
+        queues = {queue: queue for queue in named or (() if pongs else ["celery"])}
+        for reply in served.values():
+            queues |= _facts(reply).queues or {}
+        self.take(self._survey.queues(queues, named))
+        active = self._ask_about_tasks(stats)
+        profiles = {
+            name: WorkerProfile(
+                queues=frozenset(_facts(served.get(name)).queues or ()),
+                concurrency=_facts(reply).concurrency,
+                prefetch_count=_facts(reply).prefetch_count,
+                active=self._active_count(name, active.get(name)),
+            )
+            for name, reply in stats.items()
+        }
+        self.take(self._survey.held(profiles))
+
+    def _active_count(self, worker: str, reply: Reply | None) -> int | None:
+        if reply:
+            return _facts(reply).items
+        return self._beats[worker].active if worker in self._beats else None
+
+    def _note(self, topic: str, text: str) -> None:
+        self.take([Note(time.time(), Source.INQUIRY, topic, text)])
 
     def _try_other_serializers(self, silent: set[str], ping: Command) -> dict[str, Reply]:
         """A worker that goes on sending heartbeats may only have refused the message."""
@@ -105,9 +205,11 @@ class Doctor:
         well = sorted(
             name for name in silent if name in self._beats and self._beats[name].t > ping.t
         )
-        groups = (
-            [[name] for name in well[:50]] if caller.sender.can_send_direct else [well] * bool(well)
-        )
+        if not well:
+            return {}
+        groups = [well]
+        if caller.sender.can_send_direct:
+            groups = [[name] for name in well[:MAX_RETRIED_WORKERS]]
         sent = [
             (kind, caller.send("ping", group, timeout_s=1, serializer=kind, direct=True))
             for kind in bodies.CONTENT_TYPES
@@ -125,7 +227,8 @@ class Doctor:
 
     def _ask(self, *questions: tuple[str, Iterable[str], dict[str, Any]]) -> list[dict[str, Reply]]:
         """Sends all at once, each worker in a serializer that it has answered."""
-        caller, timeout_s = self._caller, self._plan.timeout_s
+        caller = self._caller
+        timeout_s = self._plan.timeout_s
         sent: list[list[Command]] = []
         for method, workers, arguments in questions:
             groups: dict[str, list[str]] = {}
@@ -146,8 +249,9 @@ class Doctor:
         )
         return [{name: r for c in group for name, r in caller.answers(c).items()} for group in sent]
 
-    def _ask_about_tasks(self, stats: dict[str, Reply]) -> None:
-        facts = {name: reply.facts or Facts() for name, reply in stats.items()}
+    def _ask_about_tasks(self, stats: dict[str, Reply]) -> dict[str, Reply]:
+        """Returns the replies to `active`."""
+        facts = {name: _facts(reply) for name, reply in stats.items()}
         may_list_held = self._survey.safe_to_list_held(stats)
         may_list_active = {name for name, known in facts.items() if self._honours_safe(name, known)}
         if self._plan.ask_reserved:
@@ -157,15 +261,21 @@ class Doctor:
                 "Some workers were not asked for reserved tasks, since not all that they hold and "
                 "send is JSON."
             )
-            self.take([Note(time.time(), "inquiry", "unasked", text)])
-        self._ask(
+            self._note("unasked", text)
+        active, _, _ = self._ask(
             ("active", may_list_active, {"safe": True}),
             ("reserved", may_list_held or (), {}),
             ("scheduled", may_list_held or (), {}),
         )
+        return active
 
     def _honours_safe(self, worker: str, stats: Facts) -> bool:
         if beat := self._beats.get(worker):
             return version_of(beat.version) >= SAFE_ACTIVE_SINCE
-        # `stats` has named the pool's class since the same release.
+        # `stats` has named the pool's class since the same release. An older solo pool is
+        # recognised too, but runs no task while it answers.
         return stats.pool is not None
+
+
+def _facts(reply: Reply | None) -> Facts:
+    return (reply and reply.facts) or Facts()

@@ -34,10 +34,13 @@ def _of_stats(stats: dict[str, Any]) -> Facts:
     # Autoscaling and `pool_grow` change the processes and leave max-concurrency alone.
     running = len(processes) if isinstance(processes, list) else None
     limit = count(table(stats.get("autoscaler")).get("max"))
+    pid = count(stats.get("pid"))
+    # Before Celery 5.3 no pool names its class, but only solo lists the worker as its process.
+    unnamed = "solo" if pid is not None and processes == [pid] else None
     tracked = options.get("ack_emulation", True)
     return Facts(
-        pid=count(stats.get("pid")),
-        pool=module.rpartition(".")[2] or None,
+        pid=pid,
+        pool=module.rpartition(".")[2] or unnamed,
         concurrency=limit or running or count(pool.get("max-concurrency")),
         prefetch_count=count(stats["prefetch_count"]),
         unacked_key=name(options.get("unacked_key", "unacked")) if tracked else None,

@@ -6,23 +6,27 @@ import ssl
 import time
 import urllib.error
 import urllib.request
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ...errors import ProbeError
-from ...events import Event, Held, LeakedReplies, Mailbox, Note, QueueDepth
+from ...events import Event, LeakedReplies, Mailbox, Note, QueueDepth, Source
 from ...protocol import names, values
 from ...protocol.text import clip, shell
 from ...protocol.values import table
 from ..settings import BrokerSettings
+from .unacked import Client
 
-SOURCE = "management API"
 PAGE_SIZE = 500
 MAX_PAGES = 200
 TIMEOUT_S = 4.0
+
+
+class NoStatistics(ProbeError):
+    """The API answers 400 for connections and consumers while its metrics collector is off."""
 
 
 class Management:
@@ -41,11 +45,14 @@ class Management:
             ) from None
         path = parts.path.rstrip("/").removesuffix("/api")
         self._base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}/api"
-        user, password = endpoint.user or "guest", endpoint.password or "guest"
+        user = endpoint.user or "guest"
+        password = endpoint.password or "guest"
         if parts.username:
-            user, password = unquote(parts.username), unquote(parts.password or "")
+            user = unquote(parts.username)
+            password = unquote(parts.password or "")
         self._login = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-        self._vhost, self._namespace = quote(endpoint.path, safe=""), broker.namespace
+        self._vhost = quote(endpoint.path, safe="")
+        self._namespace = broker.namespace
         self._ca_file = (endpoint.tls or {}).get("ca_certs")
 
     def _get(self, path: str) -> Any:
@@ -58,17 +65,19 @@ class Management:
             with urllib.request.urlopen(request, timeout=TIMEOUT_S, context=context) as response:
                 return json.load(response)
         except (OSError, ValueError, HTTPException) as error:
-            is_denied = isinstance(error, urllib.error.HTTPError) and error.code in (401, 403)
+            status = error.code if isinstance(error, urllib.error.HTTPError) else None
             fix = (
                 "Put user:password@ in --management-url, for a user with the monitoring tag."
-                if is_denied
+                if status in (401, 403)
                 else "Check --management-url, and that the rabbitmq_management plugin is on."
             )
-            raise ProbeError(f"cannot read {self._base} ({clip(str(error), 120)}). {fix}") from None
+            kind = NoStatistics if status == 400 else ProbeError
+            raise kind(f"cannot read {self._base} ({clip(str(error), 120)}). {fix}") from None
 
-    def _rows(self, path: str, columns: str) -> Iterator[dict[str, Any]]:
+    def _rows(self, path: str, columns: str, **filters: str) -> Iterator[dict[str, Any]]:
         for page in range(1, MAX_PAGES + 1):
-            found = self._get(f"{path}?page={page}&page_size={PAGE_SIZE}&columns={columns}")
+            query = {"page": page, "page_size": PAGE_SIZE, "columns": columns, **filters}
+            found = self._get(f"{path}?{urlencode(query, safe=',')}")
             # Some lists are not paged in some versions.
             rows = found if isinstance(found, list) else table(found).get("items")
             yield from map(table, rows if isinstance(rows, list) else ())
@@ -81,60 +90,74 @@ class Management:
             if page >= pages:
                 return
 
+    def mailbox_owners(self) -> set[str]:
+        """The broker filters by name and leaves out its statistics, which makes this cheap."""
+        suffix = names.exchange(self._namespace)
+        rows = self._rows(f"queues/{self._vhost}", "name", name=suffix, disable_stats="true")
+        queues = (values.name(row.get("name")) or "" for row in rows)
+        owners = (
+            names.mailbox_owner(queue, self._namespace)
+            for queue in queues
+            if not names.reply_queue_namespace(queue)
+        )
+        return set(filter(None, owners))
+
     def queues(self) -> tuple[list[Event], dict[str, QueueDepth]]:
         """Mailboxes and leaked reply queues, and the depth of every other queue."""
-        t, namespace = time.time(), self._namespace
+        t = time.time()
+        source = Source.MANAGEMENT
         events: list[Event] = []
-        depths, leaked, namespaces = {}, {}, set()
+        depths = {}
+        leaked = {}
+        namespaces = set()
         columns = "name,messages_ready,messages_unacknowledged,consumers,exclusive,arguments"
         for row in self._rows(f"queues/{self._vhost}", columns):
             name = values.name(row.get("name")) or ""
-            ready, unacked, consumers = (
-                values.count(row.get(key))
-                for key in ("messages_ready", "messages_unacknowledged", "consumers")
-            )
+            ready = values.count(row.get("messages_ready"))
+            unacked = values.count(row.get("messages_unacknowledged"))
+            consumers = values.count(row.get("consumers"))
             if names.reply_queue_namespace(name):
                 will_go = row.get("exclusive") or "x-expires" in table(row.get("arguments"))
                 if consumers == 0 and not will_go:
                     leaked[name] = ready or 0
-            elif worker := names.mailbox_owner(name, namespace):
-                events.append(Mailbox(t, SOURCE, worker, True, consumers))
+            elif worker := names.mailbox_owner(name, self._namespace):
+                # The figures lag, so a worker that has just started may show no consumer yet.
+                events.append(Mailbox(t, source, worker, exists=True, consumers=consumers or None))
             elif name.endswith(names.SUFFIX):
                 namespaces.add(name.removesuffix(names.SUFFIX).rpartition(".")[2])
             else:
-                depths[name] = QueueDepth(t, SOURCE, name, ready, unacked, consumers)
+                depths[name] = QueueDepth(
+                    t, source, name, ready=ready, unacked=unacked, consumers=consumers
+                )
         for other in sorted(namespaces)[:10] if not events else ():
             text = f"Mailboxes exist in another namespace. Try: {shell('--namespace', other)}"
-            events.append(Note(t, SOURCE, "elsewhere", text))
+            events.append(Note(t, source, "elsewhere", text))
         if leaked:
+            first = tuple(sorted(leaked)[:20])
+            messages = sum(leaked.values())
             events.append(
-                LeakedReplies(
-                    t, SOURCE, len(leaked), sum(leaked.values()), tuple(sorted(leaked)[:20])
-                )
+                LeakedReplies(t, source, count=len(leaked), messages=messages, names=first)
             )
         return events, depths
 
-    def held(self) -> list[Held]:
-        """A worker takes tasks and commands on one connection, which ties its channels to it."""
-        t, workers, takes_tasks = time.time(), {}, set()
+    def clients(self) -> list[Client]:
+        """The connections that consume. May raise NoStatistics."""
+        clients: dict[str | None, Client] = defaultdict(Client)
         for row in self._rows(f"consumers/{self._vhost}", "queue,channel_details,ack_required"):
             queue = values.name(table(row.get("queue")).get("name")) or ""
-            connection = values.name(table(row.get("channel_details")).get("connection_name"))
+            channel = table(row.get("channel_details"))
+            client = clients[values.name(channel.get("connection_name"))]
+            client.host = values.name(channel.get("peer_host"))
             if worker := names.mailbox_owner(queue, self._namespace):
-                workers[connection] = worker
+                client.mailbox_owner = worker
             elif row.get("ack_required"):
-                takes_tasks.add(connection)
-        unacked: Counter[str] = Counter()
-        for row in self._rows(
-            f"vhosts/{self._vhost}/channels", "connection_details,messages_unacknowledged"
-        ):
-            connection = values.name(table(row.get("connection_details")).get("name"))
+                client.queues.add(queue)
+        # A consumer is listed a moment before its connection is.
+        clients.pop(None, None)
+        columns = "connection_details,messages_unacknowledged"
+        for row in self._rows(f"vhosts/{self._vhost}/channels", columns):
+            owner = clients.get(values.name(table(row.get("connection_details")).get("name")))
             count = values.count(row.get("messages_unacknowledged"))
-            if (
-                connection
-                and connection in workers
-                and connection in takes_tasks
-                and count is not None
-            ):
-                unacked[workers[connection]] += count
-        return [Held(t, SOURCE, worker, count) for worker, count in unacked.items()]
+            if owner and count is not None:
+                owner.unacked = (owner.unacked or 0) + count
+        return list(clients.values())

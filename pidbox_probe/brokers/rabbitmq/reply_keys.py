@@ -16,7 +16,9 @@ LONGEST_S = 60.0
 
 class ReplyKeys:
     def __init__(self, link: Link, queue: str, exchange: str) -> None:
-        self._link, self._queue, self._exchange = link, queue, exchange
+        self._link = link
+        self._queue = queue
+        self._exchange = exchange
         self._channel: Channel = link.channel()
         self._until: dict[str, float] = {}
         self._allowance = BINDS_PER_TICK

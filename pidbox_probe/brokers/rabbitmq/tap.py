@@ -1,14 +1,36 @@
-"""The RabbitMQ tap: every source that the broker offers, bound to one queue."""
+"""The RabbitMQ tap: every source that the broker offers, bound to one queue.
+
+Commands come from the fanout exchange. While tracing is on, each also comes from the trace
+exchange, with the mailboxes that it reached, and so does every reply. Nothing says whether tracing
+is on, so a command with no trace copy is the sign that it is off. The tap then races to bind each
+caller's reply key, and learns who the workers are from heartbeats, replies, passive declares and
+the management API.
+
+Once a second it acks, checks whether its queue has lost anything, and binds again to exchanges
+that were missing or may have been deleted.
+"""
 
 import contextlib
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...bounded import Recent
 from ...errors import Lost, ProbeError
-from ...events import Command, Coverage, Gap, Mailbox, Started, Undecoded, WorkerSeen
+from ...events import (
+    Command,
+    Coverage,
+    Gap,
+    Mailbox,
+    Note,
+    Reply,
+    Source,
+    Started,
+    Undecoded,
+    WorkerSeen,
+)
 from ...protocol import celeryev, names, pidbox, values
 from ...protocol.messages import Message
 from ...protocol.text import shell
@@ -16,12 +38,15 @@ from ..settings import BrokerSettings
 from ..tap import Session
 from . import connection
 from .connection import ACCESS_REFUSED, NOT_FOUND, Link, Refused
-from .mailboxes import Mailboxes
+from .mailbox_list import MailboxList
+from .mailboxes import LEAVING_S, Mailboxes
+from .management import Management
+from .passive import look_at_mailbox
 from .reply_keys import ReplyKeys
-from .survey import look_at
 from .tap_queue import TapQueue
 
-TRACE, EVENTS = "amq.rabbitmq.trace", "amq.rabbitmq.event"
+TRACE = "amq.rabbitmq.trace"
+EVENTS = "amq.rabbitmq.event"
 TICK_S = 1.0
 # In a cluster only some nodes may trace. This keeps the status from flapping.
 TRACE_STEADY_S = 5.0
@@ -34,28 +59,50 @@ RETRY_TICKS = {
 }
 
 
+@dataclass
+class _Traced:
+    """A traced command, and how many of its copies from the fanout exchange are still to come."""
+
+    event: Command | Undecoded
+    awaited: int = 0
+
+
 class RabbitSession(Session):
     def __init__(self, broker: BrokerSettings, timeout_s: float) -> None:
         super().__init__()
+        url = broker.management_url
+        self._list = MailboxList(Management(url, broker)) if url else None
         self._link = connection.connect(broker, timeout_s)
-        self._broker, self._namespace = broker, broker.namespace
+        self._broker = broker
+        self._namespace = broker.namespace
         self._fanout = names.exchange(broker.namespace)
         self._replies = names.reply_exchange(broker.namespace)
         self._status: dict[str, int] = {}
         self._mailboxes = Mailboxes()
-        self._traced: Recent[int, list[Any]] = Recent(5000)
+        self._traced: Recent[int, _Traced] = Recent(5000)
         self._owners: Recent[tuple[Any, ...], tuple[str, ...]] = Recent(8)
-        self._is_tracing, self._untraced_at = False, 0.0
-        self._ticks, self._ticked = 0, time.time()
-        self._commands = self._commands_witnessed = 0
-        self._was_caught_up = self._is_overflowing = False
+        self._last_routed: tuple[str, ...] = ()
+        self._notes_given: set[str] = set()
+        self._is_tracing = False
+        self._untraced_at = 0.0
+        self._ticks = 0
+        self._ticked = time.time()
+        self._commands = 0
+        self._commands_witnessed = 0
+        self._was_caught_up = False
+        self._is_overflowing = False
         self._verified = time.time()
         self._doubt: Gap | None = None
 
     def open(self) -> Started:
         endpoint = self._link.endpoint
         started = Started(
-            time.time(), "tap", "rabbitmq", str(endpoint), self._namespace, ("-p", endpoint.path)
+            time.time(),
+            Source.TAP,
+            transport="rabbitmq",
+            broker=str(endpoint),
+            namespace=self._namespace,
+            locator=("-p", endpoint.path),
         )
         try:
             self._queue = TapQueue(self._link, self._on_message)
@@ -101,47 +148,63 @@ class RabbitSession(Session):
         with contextlib.suppress(ProbeError, Lost, Refused):
             link = Link(self._link.endpoint, 2)
             with contextlib.closing(link):
-                channel, confirmed = link.channel(), list[object]()
+                channel = link.channel()
+                confirmed: list[object] = []
                 link.call(channel, "confirm_delivery", confirmed.append)
                 channel.basic_publish(self._queue.exchange, "is tracing on?", b"")
                 link.wait(lambda: confirmed, 1)
         self._link.wait(lambda: self._is_tracing, 0.1)
 
+    @property
+    def _has_list(self) -> bool:
+        return bool(self._list and self._list.is_readable)
+
     def _announce(self, again: bool = False) -> None:
-        status, tracing = self._status, self._is_tracing
-        sources = [name for name, code in status.items() if code == BOUND and name != "trace"]
-        trace_on = shell("rabbitmqctl", "trace_on", "-p", self._link.endpoint.path)
-        if status["fanout"] == NOT_FOUND:
-            advice = (
-                f"The exchange {self._fanout} does not exist: no worker with remote control has "
-                "used this vhost and namespace since the broker started. Waiting for it."
-            )
-        elif tracing:
-            advice = ""
-        elif status["trace"] == ACCESS_REFUSED:
-            advice = f"For exact counts, let this user read {TRACE} and run: {trace_on}"
-        else:
-            advice = f"Tracing is off. For exact counts, run: {trace_on}"
-        has_fanout = status["fanout"] == BOUND
+        status = self._status
+        tracing = self._is_tracing
         # A missing reply exchange is no obstacle: the first caller declares it.
         has_keys = status["reply keys"] != ACCESS_REFUSED
+        is_used = {
+            "trace": tracing,
+            "fanout": status["fanout"] == BOUND,
+            "heartbeats": status["heartbeats"] == BOUND,
+            "queue events": status["queue events"] == BOUND,
+            "reply keys": has_keys and not tracing,
+            Source.MANAGEMENT: self._has_list,
+        }
+        has_roster = is_used["heartbeats"] or self._has_list
         coverage = Coverage(
             time.time(),
-            "tap",
-            has_fanout or (tracing and status["fanout"] != NOT_FOUND),
-            "observed" if tracing else "inferred" if "heartbeats" in sources else "unknown",
-            "complete" if tracing else "partial" if has_keys else "none",
-            tuple(
-                (["trace"] if tracing else [])
-                + [name for name in sources if name != "reply keys"]
-                + (["reply keys"] if has_keys and not tracing else [])
-            ),
-            advice,
+            Source.TAP,
+            commands=is_used["fanout"] or (tracing and status["fanout"] != NOT_FOUND),
+            deliveries="observed" if tracing else "inferred" if has_roster else "unknown",
+            replies="complete" if tracing else "partial" if has_keys else "none",
+            sources=tuple(source for source, used in is_used.items() if used),
+            advice=self._advice(),
         )
         self.announce(coverage, again)
 
+    def _advice(self) -> str:
+        if self._status["fanout"] == NOT_FOUND:
+            return (
+                f"The exchange {self._fanout} does not exist: no worker with remote control has "
+                "used this vhost and namespace since the broker started. Waiting for it."
+            )
+        if self._is_tracing:
+            return ""
+        roster = ""
+        if not self._has_list:
+            roster = "A worker with no heartbeats, or slow ones, may be missing from the counts"
+            roster += ". " if self._list else "; --management-url lists them all. "
+        trace_on = shell("rabbitmqctl", "trace_on", "-p", self._link.endpoint.path)
+        if self._status["trace"] == ACCESS_REFUSED:
+            return f"{roster}For exact counts, let this user read {TRACE} and run: {trace_on}"
+        return f"{roster}Tracing is off. For exact counts, run: {trace_on}"
+
     def _on_message(self, method: Any, properties: Any, body: bytes) -> None:
-        t, exchange, headers = time.time(), method.exchange, properties.headers or {}
+        t = time.time()
+        exchange = method.exchange
+        headers = properties.headers or {}
         if exchange == TRACE:
             self._on_trace(t, headers, body)
             return
@@ -149,15 +212,20 @@ class RabbitSession(Session):
         if exchange == self._fanout:
             self._on_command(t, message)
         elif exchange == self._replies:
-            self.events.append(pidbox.reply(t, "reply key", self._namespace, message))
+            self._on_reply(pidbox.reply(t, Source.REPLY_KEY, self._namespace, message))
         elif exchange == EVENTS:
             self._on_queue_created(t, headers)
-        elif news := celeryev.heartbeat(t, "heartbeat", message):
+        elif news := celeryev.heartbeat(t, Source.HEARTBEAT, message):
             self.events.append(news)
             if isinstance(news, WorkerSeen):
                 self._mailboxes.on_heartbeat(news)
             else:
-                self._mailboxes.on_gone(news.worker)
+                self._mailboxes.on_gone(news.worker, t)
+
+    def _on_reply(self, reply: Reply | Undecoded) -> None:
+        self.events.append(reply)
+        if isinstance(reply, Reply):
+            self._mailboxes.on_reply(reply.worker, reply.t)
 
     def _on_trace(self, t: float, trace: dict[str, Any], body: bytes) -> None:
         if not self._is_tracing and t - self._untraced_at > TRACE_STEADY_S:
@@ -168,16 +236,21 @@ class RabbitSession(Session):
         )
         client = (values.name(trace.get("connection")) or "").partition(" -> ")[0] or None
         if trace.get("exchange_name") == self._replies:
-            self.events.append(pidbox.reply(t, "trace", self._namespace, message, client=client))
+            self._on_reply(pidbox.reply(t, Source.TRACE, self._namespace, message, client=client))
         elif trace.get("exchange_name") == self._fanout:
-            user, routed = values.name(trace.get("user")), self._routed(trace.get("routed_queues"))
+            user = values.name(trace.get("user"))
+            routed = self._routed(trace.get("routed_queues"))
+            if routed is not None and routed is not self._last_routed:
+                for worker in set(routed).difference(self._last_routed):
+                    self._mailboxes.on_listed(worker)
+                self._last_routed = routed
             event = pidbox.command(
-                t, "trace", self._namespace, message, client=client, user=user, routed=routed
+                t, Source.TRACE, self._namespace, message, client=client, user=user, routed=routed
             )
             self.events.append(event)
             self._doubt = None
             key = _key(message)
-            (self._traced.get(key) or self._traced.put(key, [0, event]))[0] += 1
+            (self._traced.get(key) or self._traced.put(key, _Traced(event))).awaited += 1
 
     def _routed(self, queues: Any) -> tuple[str, ...] | None:
         if not isinstance(queues, list):
@@ -193,17 +266,17 @@ class RabbitSession(Session):
         event: Command | Undecoded
         traced = self._traced.get(key := _key(message)) if self._traced else None
         if traced:
-            traced[0] -= 1
-            if not traced[0]:
+            traced.awaited -= 1
+            if not traced.awaited:
                 del self._traced[key]
-            event = replace(traced[1], t=t, source="fanout")
+            event = replace(traced.event, t=t, source=Source.FANOUT)
             self.events.append(replace(event, routed=None) if isinstance(event, Command) else event)
             return
         if self._is_tracing:
             self._untraced_at = t
             self._set_tracing(False)
         self._end_doubt()
-        event = pidbox.command(t, "fanout", self._namespace, message)
+        event = pidbox.command(t, Source.FANOUT, self._namespace, message)
         self.events.append(event)
         if isinstance(event, Command):
             if event.reply_key and self._status.get("reply keys") != ACCESS_REFUSED:
@@ -230,23 +303,52 @@ class RabbitSession(Session):
     def poll(self, timeout_s: float) -> None:
         self._link.pump(timeout_s)
         now = time.time()
-        for worker in self._mailboxes.due(now):
-            exists, _, consumers = look_at(self._link, names.mailbox(worker, self._namespace))
-            self._mailboxes.on_looked(worker, exists, now)
-            if exists is not None:
-                self.events.append(Mailbox(now, "passive declare", worker, exists, consumers))
+        if self._list:
+            self._read_list(self._list)
+        self._look_at_mailboxes(now)
         if abs(now - self._ticked) >= TICK_S:
             self._ticks += 1
+            self._queue.ack()
             self._check_loss(now)
             self._rebind(now)
             self._keys.tick(now)
             self._ticked = now
 
+    def _read_list(self, mailbox_list: MailboxList) -> None:
+        was_readable = mailbox_list.is_readable
+        for event in mailbox_list.news():
+            self.events.append(event)
+            if isinstance(event, Mailbox) and event.exists:
+                self._mailboxes.on_listed(event.worker)
+        if mailbox_list.is_readable != was_readable:
+            self._announce()
+
+    def _look_at_mailboxes(self, now: float) -> None:
+        for worker in self._mailboxes.due(now):
+            found = look_at_mailbox(self._link, worker, self._namespace)
+            if isinstance(found, Mailbox):
+                self._mailboxes.on_looked(
+                    worker, now, exists=found.exists, consumers=found.consumers
+                )
+                self.events.append(found)
+            else:
+                self._mailboxes.on_looked(worker, now, exists=None, consumers=None)
+                if found:
+                    self._say_once(found)
+        if self._mailboxes.evicted:
+            text = "There were too many worker names: the tap stopped checking on the oldest."
+            self._say_once(Note(now, Source.TAP, "forgotten", text))
+
+    def _say_once(self, note: Note) -> None:
+        if note.topic not in self._notes_given:
+            self._notes_given.add(note.topic)
+            self.events.append(note)
+
     def _check_loss(self, now: float) -> None:
         if self._queue.overflowed():
             if not self._is_overflowing:
                 reason = "the tap fell behind, and its queue dropped the oldest messages"
-                self.events.append(Gap(self._ticked, "tap", reason))
+                self.events.append(Gap(self._ticked, Source.TAP, reason))
             self._is_overflowing = True
         elif self._is_overflowing:
             self._is_overflowing = False
@@ -256,7 +358,7 @@ class RabbitSession(Session):
             self._verified = self._ticked
         elif has_new and self._status["fanout"] == BOUND:
             reason = f"the exchange {self._fanout} was deleted and declared again"
-            self.events.append(Gap(self._verified, "tap", reason, until=now))
+            self.events.append(Gap(self._verified, Source.TAP, reason, until=now))
             del self._status["fanout"]
             self._bind("fanout")
         self._was_caught_up = not self._queue.backlog()
@@ -271,17 +373,18 @@ class RabbitSession(Session):
         after = self._status["fanout"]
         if before == BOUND != after:
             self.events.append(
-                Gap(now - 2 * TICK_S, "tap", f"the exchange {self._fanout} was deleted")
+                Gap(now - 2 * TICK_S, Source.TAP, f"the exchange {self._fanout} was deleted")
             )
         elif before == NOT_FOUND != after and not self._is_tracing:
             # It is a gap unless the next command shows that tracing covered it.
             reason = f"{self._fanout} appeared a moment before the tap could bind to it"
-            self._doubt = Gap(self._ticked, "tap", reason, until=now)
+            self._doubt = Gap(self._ticked, Source.TAP, reason, until=now)
         self._announce()
 
     def drain(self) -> None:
         if not self._queue.drain():
-            self.events.append(Gap(time.time(), "tap", "the tap ended with messages unread"))
+            self.events.append(Gap(time.time(), Source.TAP, "the tap ended with messages unread"))
+        self._look_at_mailboxes(time.time() + LEAVING_S)
         self._check_loss(time.time())
         self._end_doubt()
 
@@ -295,6 +398,8 @@ class RabbitSession(Session):
 
     @property
     def awaits_roster(self) -> bool:
+        if self._list and self._list.is_readable is None:
+            return True
         return not self._is_tracing and self._status["heartbeats"] == BOUND
 
 

@@ -23,11 +23,14 @@ DRAIN_S = 5.0
 
 class TapQueue:
     def __init__(self, link: Link, on_message: Callable[[Any, Any, bytes], None]) -> None:
-        self._link, self._on_message = link, on_message
+        self._link = link
+        self._on_message = on_message
         self.name = f"{OWN_PREFIX}{uuid.uuid4().hex[:12]}"
-        self.exchange, self.witness = f"{self.name}.dropped", f"{self.name}.witness"
+        self.exchange = f"{self.name}.dropped"
+        self.witness = f"{self.name}.witness"
         self._lost = f"{self.name}.lost"
         self._received = 0
+        self._unacked_tag: int | None = None
         self._channel = link.channel()
         self._declare(self._lost, {"x-max-length": 1})
         self._declare(self.witness, {"x-max-length": 1})
@@ -54,9 +57,16 @@ class TapQueue:
 
     def _deliver(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         self._received += 1
-        if self._received % (PREFETCH // 2) == 0 and channel.is_open:
-            channel.basic_ack(method.delivery_tag, multiple=True)
+        self._unacked_tag = method.delivery_tag
+        if self._received % (PREFETCH // 2) == 0:
+            self.ack()
         self._on_message(method, properties, body)
+
+    def ack(self) -> None:
+        """Acks all so far. A quiet tap must call this, or `consumer_timeout` closes its channel."""
+        if self._unacked_tag is not None and self._channel.is_open:
+            self._channel.basic_ack(self._unacked_tag, multiple=True)
+            self._unacked_tag = None
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> int:
         try:

@@ -5,19 +5,26 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 from redis.exceptions import ResponseError
 
-from ...events import Event, Mailbox, QueueDepth, Reply
-from ...protocol import bodies, values
+from ...events import Bindings, Event, Mailbox, Note, QueueDepth, Reply, Source
+from ...protocol import bodies, routing, values
+from ...protocol.text import some
 from ..survey import Survey
 from . import keys
 from .connection import Server, failing_as_lost
 
 MAX_HELD_TASKS = 10_000
 MAX_HELD_BYTES = 64 * 2**20
+MAX_EXCHANGES = 100
+MAX_EXCHANGE_BINDINGS = 1000
 PRIORITY_STEPS = (0, 3, 6, 9)
+
+# The exchange and the routing key that a task was sent with.
+_Route = tuple[str, str]
 
 
 class RedisSurvey(Survey):
@@ -28,18 +35,25 @@ class RedisSurvey(Survey):
         self._reached = reached
         self._unacked_key = str(server.broker.options.get("unacked_key", "unacked"))
         self._is_all_json = False
+        self._bindings: Bindings | None = None
 
     def roster(self, t: float, named: Sequence[str]) -> list[Event]:
         with failing_as_lost():
             listed = keys.bindings(self._server, t)
             subscribers = self._subscribed_workers()
-        if listed is None:
+        self.lists_workers = listed is not None
+        self._bindings = listed and replace(listed, source=Source.PUBLISH, subscribers=subscribers)
+        return [self._bindings] if self._bindings else []
+
+    def reached(self, duplicates: int) -> list[Event]:
+        listed = self._bindings
+        if listed is None or listed.subscribers is None:
             return []
-        events: list[Event] = [replace(listed, source="publish", subscribers=subscribers)]
-        # If every binding has its subscriber, each of these workers got the broadcast.
-        if (subscribers or 0) >= len(listed.workers):
-            events += [Mailbox(t, "publish", name, True) for name in listed.workers]
-        return events
+        # Processes that share a name have one binding, and would hide a worker that was killed.
+        names = max(listed.subscribers - duplicates, 0)
+        if names < len(listed.workers):
+            return [replace(listed, subscribers=names)] if duplicates else []
+        return [Mailbox(listed.t, Source.PUBLISH, name, exists=True) for name in listed.workers]
 
     def _subscribed_workers(self) -> int | None:
         try:
@@ -52,25 +66,62 @@ class RedisSurvey(Survey):
         return sum(counts) if len(counts) < 2 else None
 
     def queues(self, routing_keys: Mapping[str, str], named: Sequence[str]) -> list[Event]:
-        unacked, self._is_all_json = self._held_tasks() or (None, False)
+        by_route, self._is_all_json = self._held_tasks() or (None, False)
         server = self._server
         steps = server.broker.options.get("priority_steps", PRIORITY_STEPS)
         suffixes = [f"{server.separator}{step}" if step else "" for step in steps]
         events: list[Event] = []
-        for queue, key in routing_keys.items():
+        for queue in routing_keys:
             with failing_as_lost(), suppress(ResponseError):
                 ready = sum(server.client.llen(server.prefix + queue + end) for end in suffixes)
-                events.append(QueueDepth(time.time(), "Redis list", queue, ready))
-            if unacked is not None:
-                held = sum(unacked[name] for name in {queue, key})
-                events.append(QueueDepth(time.time(), "unacked hash", queue, None, held))
+                events.append(QueueDepth(time.time(), Source.LIST, queue, ready))
+        return events if by_route is None else events + self._unacked(by_route, routing_keys)
+
+    def _unacked(self, by_route: Counter[_Route], routing_keys: Mapping[str, str]) -> list[Event]:
+        """The hash does not name a task's queue, so each task is routed again."""
+        exchanges = sorted({exchange for exchange, _ in by_route if exchange})
+        bindings = {name: self._bindings_of(name) for name in exchanges[:MAX_EXCHANGES]}
+        unacked: Counter[str] = Counter()
+        unsure: set[str] = set()
+        for (exchange, key), count in by_route.items():
+            bound = bindings.get(exchange, ())
+            queues = {queue for pattern, queue in bound if routing.matches(pattern, key)}
+            if not queues:
+                queues = set(routing.queues_for(key, routing_keys)) if exchange else {key}
+            if len(queues) == 1:
+                unacked[queues.pop()] += count
+            else:
+                unsure |= queues or routing_keys.keys()
+        t = time.time()
+        events: list[Event] = [
+            QueueDepth(t, Source.UNACKED, queue, unacked=unacked[queue])
+            for queue in routing_keys
+            if queue not in unsure
+        ]
+        if unknown := sorted(unsure & routing_keys.keys()):
+            text = (
+                f"The unacked count of queue {some(unknown)} is not known: Redis keeps a task's "
+                "routing key, and some of those lead to no single queue."
+            )
+            events.append(Note(t, Source.UNACKED, "unacked", text))
         return events
 
-    def _held_tasks(self) -> tuple[Counter[str], bool] | None:
-        """Unacked tasks by routing key, and whether all are JSON. None if not all were read."""
+    def _bindings_of(self, exchange: str) -> list[tuple[str, str]]:
+        """Each binding key, with its queue."""
+        server = self._server
+        members = []
+        with failing_as_lost(), suppress(ResponseError):
+            scan = server.client.sscan_iter(server.bindings_key(exchange), count=500)
+            members = list(islice(scan, MAX_EXCHANGE_BINDINGS))
+        split = (member.decode(errors="replace").split(server.separator) for member in members)
+        # A separator such as ":" may be part of a name too, and then the fields are in doubt.
+        return [(fields[0], fields[2]) for fields in split if len(fields) == 3]
+
+    def _held_tasks(self) -> tuple[Counter[_Route], bool] | None:
+        """Unacked tasks by route, and whether all are JSON. None if not all were read."""
         is_all_json = True
         size = 0
-        held: dict[bytes, str] = {}
+        held: dict[bytes, _Route] = {}
         key = self._server.prefix + self._unacked_key
         with failing_as_lost():
             try:
@@ -78,8 +129,8 @@ class RedisSurvey(Survey):
                     size += len(entry)
                     if len(held) >= MAX_HELD_TASKS or size > MAX_HELD_BYTES:
                         return None
-                    envelope, _, routing_key = json.loads(entry)
-                    held[tag] = values.name(routing_key) or ""
+                    envelope, exchange, routing_key = json.loads(entry)
+                    held[tag] = (values.name(exchange) or "", values.name(routing_key) or "")
                     is_all_json &= envelope["content-type"] == bodies.JSON
             except (ResponseError, ValueError, TypeError, KeyError, RecursionError):
                 return None

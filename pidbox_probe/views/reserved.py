@@ -1,0 +1,34 @@
+"""What to say when a full worker may be hoarding tasks, and that cannot be told."""
+
+from ..accounting.snapshot import Snapshot
+from ..events import Source
+
+
+def reserved_hint(s: Snapshot) -> str:
+    """Gives the reason, and advises only a flag that was not given."""
+    works = [row.work for row in s.workers.values()]
+    full = [work for work in works if work.free_slots == 0 and work.reserved is None]
+    wanted = {queue for work in full for queue in work.queues or ()}
+    if not any(work.free_slots and wanted.intersection(work.queues or ()) for work in works):
+        return ""
+    unknown = (
+        "One worker is full and another has free slots, but what the full one holds in reserve "
+        "is not known."
+    )
+    topics = {topic for topic, _ in s.notes}
+    is_visit = any(work.sources.get("concurrency") == "asked" for work in full)
+    if is_visit and "reserved" in s.methods and "unasked" not in topics:
+        return f"{unknown} It was asked, and did not answer in time."
+    ask = "--ask-reserved (see its help)"
+    if any(work.unacked is not None for work in full):
+        why = "Its unacked tasks could not be told from those that it runs or keeps for an ETA."
+        return f"{unknown} {why} To tell, run `probe doctor` with {ask}."
+    if s.transport == "redis" or "unacked" in topics:
+        return f"{unknown} To tell, run `probe doctor` with {ask}."
+    if Source.MANAGEMENT in s.sources or "management" in topics:
+        return f"{unknown} `listen` reads no unacked counts; `probe doctor` does."
+    why = "" if is_visit else " No reply of it to `reserved` was seen."
+    return (
+        f"{unknown}{why} To tell, run `probe doctor` with --management-url http://HOST:15672, "
+        f"or {ask}."
+    )
