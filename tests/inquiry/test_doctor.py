@@ -5,13 +5,17 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import celery
 import pytest
 
 from pidbox_probe.brokers.rabbitmq import management
 from pidbox_probe.brokers.settings import from_url
+from pidbox_probe.brokers.tap import open_tap
 from pidbox_probe.errors import ProbeError
+from pidbox_probe.inquiry.caller import Caller
+from pidbox_probe.inquiry.doctor import Doctor, Plan
 
 from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
 from ..support.marks import celery_versions
@@ -102,6 +106,35 @@ def test_another_namespace_is_named_through_the_management_api(vhost, new_fleet,
 def test_two_processes_under_one_name_on_redis(redis, new_fleet, probe):
     new_fleet(redis.url).start(ALPHA, BETA).start(BETA)
     assert alarms(probe.doctor(redis.url)) == [("duplicate-node-name", BETA)]
+
+
+def test_a_frozen_worker_beside_two_that_share_a_name(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA, BETA).start(BETA)
+    fleet.workers[ALPHA].process.send_signal(signal.SIGSTOP)
+    assert alarms(probe.doctor(redis.url)) == [
+        ("duplicate-node-name", BETA),
+        ("silent-worker", ALPHA),
+    ]
+
+    fleet.workers[ALPHA].kill()
+    report = probe.doctor(redis.url)
+    assert alarms(report) == [("duplicate-node-name", BETA)]
+    assert [finding["subject"] for finding in found(report, "stale-mailbox")] == [ALPHA]
+
+
+def test_a_watch_keeps_the_replies_of_one_visit_only(redis, new_fleet):
+    new_fleet(redis.url).start(ALPHA)
+    broker = from_url(redis.url)
+    tap = open_tap(broker)
+    tap.start(roll_call="none")
+    kept = []
+    with closing(Caller(broker)) as caller:
+        doctor = Doctor(caller, tap, Plan(timeout_s=30), sink=len)
+        for _ in range(3):
+            doctor.visit()
+            kept.append(sum(map(len, caller.replies.values())))
+    tap.stop(len)
+    assert kept == [7, 7, 7]
 
 
 @pytest.mark.full

@@ -66,6 +66,9 @@ class Mailboxes:
     def evicted(self) -> int:
         return self._names.evicted
 
+    def is_stale(self, worker: str) -> bool:
+        return worker in self._names and self._names[worker].consumers == 0
+
     def _touch(self, worker: str) -> _Name:
         """Makes it the last to be evicted. A new name is due at once."""
         name = self._names.get(worker)
@@ -141,8 +144,15 @@ class Mailboxes:
         return workers
 
     def on_looked(
-        self, worker: str, now: float, *, exists: bool | None, consumers: int | None
+        self,
+        worker: str,
+        now: float,
+        *,
+        exists: bool | None,
+        consumers: int | None,
+        has_list: bool = False,
     ) -> None:
+        """`has_list` says that tracing or the management API will show a mailbox go."""
         name = self._names.get(worker)
         if name is None:
             return
@@ -154,7 +164,12 @@ class Mailboxes:
             wait_s = inf
         elif name.is_leaving:
             wait_s = 4 * LEAVING_S
+        elif name.heartbeat_t > 0:
+            wait_s = QUIET_RECHECK_S
+        elif has_list and consumers is None:
+            # It is exclusive, so it goes with its worker.
+            wait_s = inf
         else:
-            wait_s = QUIET_RECHECK_S if name.heartbeat_t > 0 else NO_HEARTBEAT_RECHECK_S
+            wait_s = NO_HEARTBEAT_RECHECK_S
         name.is_leaving = False
         self._schedule(worker, name, now + wait_s)

@@ -121,8 +121,7 @@ class Management:
                 if consumers == 0 and not will_go:
                     leaked[name] = ready or 0
             elif worker := names.mailbox_owner(name, self._namespace):
-                # The figures lag, so a worker that has just started may show no consumer yet.
-                events.append(Mailbox(t, source, worker, exists=True, consumers=consumers or None))
+                events.append(Mailbox(t, source, worker, exists=True, consumers=consumers))
             elif name.endswith(names.SUFFIX):
                 namespaces.add(name.removesuffix(names.SUFFIX).rpartition(".")[2])
             else:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ...events import Event, Held, Mailbox, Note, QueueDepth, Source
 from ...protocol.text import some
 from ..settings import BrokerSettings
@@ -21,13 +23,20 @@ class RabbitSurvey(Survey):
         self._link = link
         self._api = Management(broker.management_url, broker) if broker.management_url else None
         self._depths: dict[str, QueueDepth] = {}
+        self._unread: dict[str, Mailbox] = {}
         self.lists_workers = self._api is not None
 
     def listing(self) -> list[Event]:
         if self._api is None:
             return []
         events, self._depths = self._api.queues()
-        return events
+        # The figures lag, so a worker that has just started may show no consumer yet. They are
+        # believed only where a passive declare is refused.
+        self._unread = {e.worker: e for e in events if isinstance(e, Mailbox) and e.consumers == 0}
+        return [
+            replace(e, consumers=None) if isinstance(e, Mailbox) and not e.consumers else e
+            for e in events
+        ]
 
     def roster(self, t: float, named: Sequence[str]) -> list[Event]:
         return self.mailboxes(named)
@@ -39,7 +48,10 @@ class RabbitSurvey(Survey):
             found = look_at_mailbox(self._link, worker, self._namespace)
             if isinstance(found, Mailbox):
                 events.append(found)
-            refusal = found if isinstance(found, Note) else refusal
+            elif found:
+                refusal = found
+                if worker in self._unread:
+                    events.append(self._unread[worker])
         return [*events, refusal] if refusal else events
 
     def queues(self, routing_keys: Mapping[str, str], named: Sequence[str]) -> list[Event]:

@@ -317,9 +317,12 @@ class RabbitSession(Session):
     def _read_list(self, mailbox_list: MailboxList) -> None:
         was_readable = mailbox_list.is_readable
         for event in mailbox_list.news():
-            self.events.append(event)
             if isinstance(event, Mailbox) and event.exists:
+                if self._mailboxes.is_stale(event.worker):
+                    # The list knows less than the look that found no consumer.
+                    continue
                 self._mailboxes.on_listed(event.worker)
+            self.events.append(event)
         if mailbox_list.is_readable != was_readable:
             self._announce()
 
@@ -328,7 +331,11 @@ class RabbitSession(Session):
             found = look_at_mailbox(self._link, worker, self._namespace)
             if isinstance(found, Mailbox):
                 self._mailboxes.on_looked(
-                    worker, now, exists=found.exists, consumers=found.consumers
+                    worker,
+                    now,
+                    exists=found.exists,
+                    consumers=found.consumers,
+                    has_list=self._is_tracing or self._has_list,
                 )
                 self.events.append(found)
             else:
