@@ -25,13 +25,13 @@ def _quantity(text: str, units: dict[str, int]) -> float:
 
 def seconds(text: str) -> float:
     if not 0 < (value := _quantity(str(text), _SECONDS)) < _LONGEST_S:
-        raise ValueError("give a time above 0, such as 2.5, 90s, 10m or 2h.")
+        raise click.BadParameter("give a time above 0, such as 2.5, 90s, 10m or 2h.")
     return value
 
 
 def size(text: str) -> int:
     if not 1000 <= (value := _quantity(text.lower().removesuffix("b"), _BYTES)) < 10**15:
-        raise ValueError("give a size of 1kB or more, such as 500kB, 100MB or 2GB.")
+        raise click.BadParameter("give a size of 1kB or more, such as 500kB, 100MB or 2GB.")
     return int(value)
 
 
@@ -41,7 +41,7 @@ def moment(text: str) -> Moment:
     try:
         at = datetime.fromisoformat(re.sub(r"Z$| UTC$", "+00:00", text))
     except ValueError:
-        raise ValueError(
+        raise click.BadParameter(
             "give a time such as 2026-01-31T14:05:00, or 90s from the start."
         ) from None
     return Moment((at if at.tzinfo else at.replace(tzinfo=timezone.utc)).timestamp())
@@ -116,7 +116,7 @@ def timeout(default_s: float) -> Callable[[Command], Command]:
 def _address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
-        raise ValueError("give a port, or a host and a port, such as 9808 or 0.0.0.0:9808.")
+        raise click.BadParameter("give a port, or a host and a port, such as 9808 or 0.0.0.0:9808.")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

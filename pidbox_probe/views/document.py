@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from ..accounting.snapshot import Snapshot, WorkerRow
 from ..detectors.finding import Finding
 from . import capture, words
+from .reserved import reserved_hint
 
 
 def _worker(row: WorkerRow) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
         "consumers": [window.row for window in s.windows],
         "capture": capture.as_json(s.traffic) if s.traffic else None,
         "gaps": s.gaps,
-        "notes": [*words.caveats(s), *filter(None, [words.reserved_hint(s)])],
+        "notes": [*words.caveats(s), *filter(None, [reserved_hint(s)])],
         "forgotten": s.forgotten,
         "findings": findings,
         **more,

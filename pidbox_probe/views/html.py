@@ -11,6 +11,7 @@ from ..detectors.finding import Finding
 from ..protocol.text import clip
 from ..reports.call_log import Sample
 from . import charts, text_tables, words
+from .reserved import reserved_hint
 from .text_tables import TextTable
 
 MAX_ROWS = 500
@@ -34,7 +35,7 @@ def render(
     return environment.from_string((assets / "report.html").read_text("utf-8")).render(
         answer=words.answer(s),
         lead=[words.replies(s), words.coverage(s)],
-        caveats=[*words.caveats(s), words.reserved_hint(s)],
+        caveats=[*words.caveats(s), reserved_hint(s)],
         findings=findings,
         basis=s.known_basis,
         data=data,

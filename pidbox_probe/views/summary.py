@@ -6,6 +6,7 @@ from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..protocol.text import counted
 from . import text_tables, words
+from .reserved import reserved_hint
 from .terminal import MAX_ROWS, TerminalText
 from .text_tables import TextTable
 
@@ -24,7 +25,7 @@ def summary(
         page.line(caveat, "yellow")
     for table in text_tables.everything(s):
         page.table(table, _CONNECTION_ROWS if table.title == "Connections" else MAX_ROWS)
-    page.say(words.reserved_hint(s), "yellow")
+    page.say(reserved_hint(s), "yellow")
     page.findings(findings)
     for table in more:
         page.table(table)
@@ -40,6 +41,6 @@ def visit(s: Snapshot, findings: list[Finding], is_terminal: bool) -> str:
     page.table(fleet, len(fleet.rows))
     for table in text_tables.queues(s):
         page.table(table)
-    page.say(words.reserved_hint(s), "yellow")
+    page.say(reserved_hint(s), "yellow")
     page.findings(findings)
     return str(page)

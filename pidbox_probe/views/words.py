@@ -99,19 +99,6 @@ def losses(s: Snapshot) -> list[str]:
     return said + [text + _times(times) for (_, text), times in s.notes.items()]
 
 
-def reserved_hint(s: Snapshot) -> str:
-    works = [row.work for row in s.workers.values()]
-    full = [work for work in works if work.free_slots == 0 and work.reserved is None]
-    wanted = {queue for work in full for queue in work.queues or ()}
-    if not any(work.free_slots and wanted.intersection(work.queues or ()) for work in works):
-        return ""
-    by_api = "--management-url http://HOST:15672, or " * (s.transport != "redis")
-    return (
-        "One worker is full and another has free slots, but what the full one holds in reserve "
-        f"is not known. To tell, run `probe doctor` with {by_api}--ask-reserved (see its help)."
-    )
-
-
 def status(event: Event) -> str | None:
     """A line for standard error, if this event changes what can be seen."""
     if isinstance(event, Gap):
