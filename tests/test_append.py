@@ -250,3 +250,13 @@ def test_listen_goes_on_after_a_stop_a_kill_and_a_full_disk(redis, new_fleet, pr
     assert (report["totals"]["commands"], report["totals"]["gaps"]) == (45, 3)
     for words in ("was stopped", "ended abruptly", "middle of a line"):
         assert words in str(report["notes"])
+
+
+def test_only_parts_that_are_missing_are_said_to_be(path):
+    run(path, range(20), rotate_bytes=1000)
+    path.rename(parts.part_path(path, len(names(path))))
+    path.touch()
+    assert read(path, Note) == []
+    parts.part_path(path, 2).unlink()
+    [note] = read(path, Note)
+    assert "missing between" in note.text and ".0003" in note.text

@@ -2,7 +2,6 @@
 
 import heapq
 from collections import Counter
-from typing import Any
 
 from msgspec import Struct
 
@@ -95,7 +94,7 @@ class TrafficCounter:
             entry = (connection.control_bytes, connection.total_bytes, earliness, connection)
             push = heapq.heappush if len(self._busiest) < KEPT_CONNECTIONS else heapq.heappushpop
             push(self._busiest, entry)
-        elif protocol != "proxied":
+        elif protocol in ("tls", "other"):
             ports = self._other_tcp_ports
             port = connection.server.rpartition(":")[2]
             ports[port] = ports.get(port, 0) + connection.total_bytes
@@ -138,7 +137,3 @@ class TrafficCounter:
             other_tcp_ports=_busiest(self._other_tcp_ports),
             packets=self._packet_account() if self._has_packets else None,
         )
-
-
-# The tally's name for it, until the snapshot takes `Traffic` from here.
-Connections: Any = TrafficCounter

@@ -35,7 +35,7 @@ def command(
     interface: str | None,
     capture_filter: str,
     namespace: str | None,
-    **wishes: Any,
+    **watching: Any,
 ) -> int:
     """Decodes AMQP and Redis traffic: each command, each copy of it and each reply.
 
@@ -50,14 +50,14 @@ def command(
     from ..files.inputs import Inputs
     from ..files.streams import STDIN
     from .reading import check_not_input, with_progress
-    from .watch import Watch, Wishes
+    from .watch import Watch, WatchOptions
 
     if bool(captures) == bool(interface):
         raise click.UsageError("name a capture file, or - for standard input, or -i INTERFACE.")
-    if wishes["recording"]:
-        check_not_input(wishes["recording"].path, captures)
+    if watching["recording"]:
+        check_not_input(watching["recording"].path, captures)
     # A pipe may be a file's contents, of which no line may be left out.
-    watch = Watch(Wishes(**wishes), is_live=bool(interface))
+    watch = Watch(WatchOptions(**watching), is_live=bool(interface))
     if interface:
         from ..files.capture import arrivals, decoder, sniff
 
@@ -66,10 +66,10 @@ def command(
     else:
         # Lines that scroll past are progress enough.
         inputs = Inputs(captures, namespace, watch.is_over)
-        batches = with_progress(inputs, wishes["quiet"] or not sys.stdout.isatty())
+        batches = with_progress(inputs, watching["quiet"] or not sys.stdout.isatty())
     with watch.running(f"listening on {interface} for: {capture_filter}" if interface else ""):
         for batch in batches:
-            watch.take(batch)
+            watch.pipeline.feed(batch)
     if interface or STDIN in captures:
         return watch.conclude("run it with -o control.jsonl, then: probe report control.jsonl")
     return watch.conclude(shell("probe", "report", *captures, "--html", "report.html"))

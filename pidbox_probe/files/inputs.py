@@ -38,7 +38,7 @@ def _is_capture(source: Input) -> bool:
 
 
 def _recording(source: Input) -> recording.Reader:
-    if _JSON_LINE.match(source.stream.peek()):
+    if _JSON_LINE.match(source.head(40)):
         raise ProbeError(
             f"{source.name} holds the lines of `listen --json` or `decode --json`, which leave out "
             "some of what a report needs. Run that command with -o FILE, and give FILE here."
@@ -57,6 +57,12 @@ def _survey(path: str) -> _File:
         reader = _recording(source)
         event = next(chain.from_iterable(reader), None)
         return _File(path, is_capture=False, start=event.t if event else 0, part=reader.part)
+
+
+def _order(file: _File) -> tuple[float, int]:
+    # A later part that holds no event was begun as its writer ended, so it is the last.
+    is_unwritten = file.part > 1 and not file.start
+    return MAX_TIME if is_unwritten else file.start, file.part
 
 
 class _Overlaps:
@@ -113,7 +119,7 @@ class Inputs:
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         unique = {os.path.realpath(path): path for path in paths}.values()
-        self._files = sorted(map(_survey, unique), key=lambda file: (file.start, file.part))
+        self._files = sorted(map(_survey, unique), key=_order)
         self._pipes = {file.path: file.pipe for file in self._files if file.pipe}
         self._namespace = namespace
         self._should_stop = should_stop
@@ -182,6 +188,12 @@ class Inputs:
                 "The parts before it were not given, or were not kept."
             )
             yield [Note(group[0].start, Source.FILE, "part", text)]
-        for file in group:
+        for before, file in zip([group[0], *group], group, strict=False):
+            if file.part > before.part + 1 and file.start:
+                text = (
+                    f"Parts are missing between {before.path} and {file.path}. If the recording "
+                    "was rotated just now, run this again."
+                )
+                yield [Note(file.start, Source.FILE, "part", text)]
             with self._opened(file.path) as source:
                 yield from overlaps.in_events(source.name, _recording(source))

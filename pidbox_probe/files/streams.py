@@ -98,6 +98,10 @@ class Input:
         self.magic = self._inner.head(4)
         self.stream = io.BufferedReader(self._inner, _BUFFER_BYTES)
 
+    def head(self, size: int) -> bytes:
+        """At least the first `size` bytes, if there are so many. They are still to be read."""
+        return self._inner.head(size)
+
     @property
     def bytes_read(self) -> int:
         """Of the file as it is stored."""

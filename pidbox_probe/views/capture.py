@@ -13,6 +13,7 @@ _PROTOCOLS = {
     "tls": "TLS",
     "other": "other TCP",
     "proxied": "proxied",
+    "replication": "Redis replication",
 }
 _CONNECTION_KEYS = ("client", "server", "protocol", "total_bytes", "control_bytes", "workers")
 _TCPDUMP = "sudo tcpdump -i {} -w broker.pcap 'tcp port 5672 or tcp port 6379'"

@@ -1,6 +1,6 @@
 """Fuzzes each parser with atheris. Usage: python -m tests.fuzz SECONDS [TARGET...]
 
-An input that fails is saved in tests/fuzz/found, where `make test` runs it from then on.
+An input that fails is saved in tests/fuzz/found, where test_targets.py runs it from then on.
 """
 
 import subprocess

@@ -1,18 +1,24 @@
 """Real captures in every shape that a user may bring."""
 
+import bz2
 import gzip
 import json
+import lzma
 import subprocess
+import sys
+from importlib import import_module
 
 import pytest
 
 from ..support import wire
 from ..support.probe import SAMPLES, counts, shared
+from .reading import read_files
 
 FANOUT = SAMPLES / "fanout.pcap"
 TRUTH = json.loads(FANOUT.with_suffix(".truth.json").read_text())
 SEGMENTS = wire.segments(FANOUT)
 PORT = SEGMENTS[0].target
+ZSTD = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 TOTALS = {"commands": 9, "deliveries": 27, "discarded": 14, "replies": 11, "gaps": 0}
 
 
@@ -166,6 +172,25 @@ def test_a_cut_file_yields_what_it_holds(write, report):
     whole = write(wire.packets(SEGMENTS))
     cut = report(whole[: len(whole) * 3 // 4 + 1])
     assert 0 < cut["totals"]["commands"] < 9 and "cut short" in cut["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    "compress", [ZSTD.compress, lzma.compress, bz2.compress], ids=["zstd", "xz", "bzip2"]
+)
+def test_compressed_in_two_parts_and_then_damaged(compress, tmp_path):
+    whole = wire.pcap(wire.packets(SEGMENTS))
+    at = len(whole) * 3 // 4 + 1
+    first = compress(whole[:at])
+    second = compress(whole[at:])
+    assert counts(read_files(tmp_path, file=first + second).report) == TRUTH
+    for rest in (second[:20], second[:20] + bytes(200)):
+        damaged = read_files(tmp_path, file=first + rest)
+        assert 0 < damaged.totals["commands"] < 9 and "cut short or damaged" in damaged.notes[-1]
+
+
+def test_json_lines_are_refused_with_the_way_to_record(probe):
+    (probe.folder / "lines.jsonl").write_text(probe("decode", FANOUT, "--json").stdout)
+    assert "with -o FILE" in probe.refuses("report", "lines.jsonl")
 
 
 def test_a_port_in_use_again(report):

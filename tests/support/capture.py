@@ -1,4 +1,4 @@
-"""tcpdump on loopback, for one port."""
+"""tcpdump for one port on loopback, and for what `also` matches in a test's own namespace."""
 
 import os
 import signal
@@ -9,13 +9,14 @@ from .waiting import missing, program, until
 
 
 class Capture:
-    def __init__(self, port, path, interface="lo"):
-        self.path, self._port, log = path, port, path.with_suffix(".log")
+    def __init__(self, port, path, interface="lo", also=None):
+        self.path = path
+        self._port = port
+        log = path.with_suffix(".log")
+        only = f"(host 127.0.0.1 and port {port})" + (f" or ({also})" if also else "")
         command = [program("tcpdump"), "-U", "-B", "65536", "-i", interface, "-w", "-"]
         with path.open("wb") as out, log.open("wb") as err:
-            self._process = subprocess.Popen(
-                [*command, f"host 127.0.0.1 and port {port}"], stdout=out, stderr=err
-            )
+            self._process = subprocess.Popen([*command, only], stdout=out, stderr=err)
         until(lambda: "listening" in log.read_text() or self._process.poll() is not None, "tcpdump")
         if self._process.poll() is not None:
             missing("the right to capture", "run the tests as root")

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from scapy.utils import RawPcapReader
 
 SYN = 2
+LOOPBACK = "127.0.0.1"
+# Both say that the client is 192.0.2.7:4242.
+PROXY_V1 = b"PROXY TCP4 192.0.2.7 192.0.2.1 4242 5672\r\n"
+PROXY_V2 = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\2\7\xc0\0\2\1\x10\x92\x16\x28"
 
 
 class Segment(NamedTuple):
@@ -17,6 +21,8 @@ class Segment(NamedTuple):
     ack: int
     flags: int
     data: bytes
+    source_host: str = LOOPBACK
+    target_host: str = LOOPBACK
 
 
 def segments(path):
@@ -26,21 +32,30 @@ def segments(path):
             # Ethernet and IPv4 with no options, as loopback gives them.
             if data[23] == socket.IPPROTO_TCP:
                 *ends, offset, flags = struct.unpack_from("!HHIIBB", data, 34)
-                t, payload = about.sec + about.usec / 1e6, data[34 + offset // 4 :]
-                found.append(Segment(t, *ends, flags, payload))
+                t = about.sec + about.usec / 1e6
+                found.append(Segment(t, *ends, flags, data[34 + offset // 4 :]))
     return found
 
 
-def ip(segment, version=4):
-    _, source, target, seq, ack, flags, data = segment
-    tcp = (
-        struct.pack("!HHIIBBHHH", source, target, seq % 2**32, ack % 2**32, 0x50, flags, 1, 0, 0)
-        + data
-    )
+def in_ip(protocol, payload, version=4, hosts=("10.9.0.1", "10.9.0.2"), fragment=0):
+    addresses = [socket.inet_aton(host) for host in hosts]
     if version == 6:
-        return struct.pack("!IHBB", 6 << 28, len(tcp), 6, 64) + (bytes(15) + b"\1") * 2 + tcp
-    length = len(tcp) + 20 if len(tcp) < 65_000 else 0
-    return struct.pack("!BBHHHBBH", 0x45, 0, length, 0, 0, 64, 6, 0) + b"\x7f\0\0\1" * 2 + tcp
+        header = struct.pack("!IHBB", 6 << 28, len(payload), protocol, 64)
+        return header + b"".join(bytes(12) + address for address in addresses) + payload
+    length = len(payload) + 20 if len(payload) < 65_000 else 0
+    header = struct.pack("!BBHHHBBH", 0x45, 0, length, 0, fragment, 64, protocol, 0)
+    return header + b"".join(addresses) + payload
+
+
+def in_udp(port, payload, version=4):
+    header = struct.pack("!HHHH", 60_000, port, len(payload) + 8, 0)
+    return in_ip(socket.IPPROTO_UDP, header + payload, version)
+
+
+def ip(segment, version=4):
+    numbers = (segment.source, segment.target, segment.seq % 2**32, segment.ack % 2**32)
+    tcp = struct.pack("!HHIIBBHHH", *numbers, 0x50, segment.flags, 1, 0, 0) + segment.data
+    return in_ip(socket.IPPROTO_TCP, tcp, version, (segment.source_host, segment.target_host))
 
 
 def _typed(before, after=b""):
@@ -57,6 +72,33 @@ LINKS = {
     "raw": (101, lambda packet: packet),
     "bsd loopback": (0, lambda packet: b"\2\0\0\0" + packet),
 }
+
+
+_ethernet = _typed(bytes(12))
+_VNI = b"\0\0\7\0"
+# Each wraps an IP packet in another.
+TUNNELS = {
+    "vxlan": lambda packet: in_udp(4789, b"\x08\0\0\0" + _VNI + _ethernet(packet)),
+    "vxlan of linux": lambda packet: in_udp(8472, b"\x88\0\0\1" + _VNI + _ethernet(packet), 6),
+    "vxlan on any port": lambda packet: in_udp(9999, b"\x08\0\0\0" + _VNI + _ethernet(packet)),
+    "geneve": lambda packet: in_udp(6081, b"\2\0\x65\x58" + _VNI + bytes(8) + _ethernet(packet)),
+    "ip in ip": lambda packet: in_ip(4 if packet[0] == 0x45 else 41, packet),
+    "gre": lambda packet: in_ip(47, _typed(b"\0\0")(packet)),
+    "gre with ethernet": lambda packet: in_ip(47, b"\x30\0\x65\x58" + bytes(8) + _ethernet(packet)),
+}
+
+
+def moved(segment, ends):
+    """As NAT leaves it. `ends` has the new host and port for each old port that changes."""
+    source_host, source = ends.get(segment.source, (segment.source_host, segment.source))
+    target_host, target = ends.get(segment.target, (segment.target_host, segment.target))
+    return segment._replace(
+        source=source, target=target, source_host=source_host, target_host=target_host
+    )
+
+
+def raw(t, packet):
+    return (t, LINKS["raw"][0], packet)
 
 
 def packets(some, link="raw", version=4):

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 from operator import itemgetter
-from statistics import median
 
 from ...bounded import Recent
 from ...events import MAX_TIME, Note, Source
@@ -74,7 +73,8 @@ def _on_one_clock(paths: Sequence[str], read: Read) -> Iterator[_File]:
         file, times = _sample(path, read(path))
         shared = [mark for mark in times if mark in known]
         if len(shared) >= MIN_SHARED_SEGMENTS:
-            file.ahead_s = median(times[mark] - known[mark][0] for mark in shared)
+            differences = sorted(times[mark] - known[mark][0] for mark in shared)
+            file.ahead_s = differences[len(differences) // 2]
             file.shares_packets_with = known[shared[0]][1]
             file.start -= file.ahead_s
             file.end -= file.ahead_s

@@ -9,6 +9,8 @@ address then go to another, the first address is a proxy, and every connection t
 That evidence comes a moment after the first bytes that it is about. So bytes wait here in a queue:
 they are searched for evidence as they go in, and read or left out as they come out. Most captures
 show one broker address. They can hold no proxy, and after their first moments nothing waits.
+
+A Redis server repeats every publish to its replicas, so those connections are left out too.
 """
 
 import re
@@ -38,6 +40,14 @@ _UNIQUE = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-|timestamp")
 _REDIS_PUBLISH = re.compile(rb"\*3\r\n\$(?:7\r\nPUBLISH|5\r\nLPUSH)\r\n")
 # kombu gives each message that it publishes a new UUID.
 _DELIVERY_TAG = re.compile(rb'"delivery_tag": ?"([0-9a-f-]{36})"')
+# A replica says this as it connects, and then once a second.
+_REPLICA_SPEAKS = b"\r\n$8\r\nREPLCONF\r\n"
+
+# Why a connection was left out. It stands for its protocol in the `Connection` event.
+PROXIED = "proxied"
+REPLICATION = "replication"
+
+Sink = Callable[[float, bytes], None]
 
 
 def _unique_publishes(protocol: str, data: bytes) -> Iterator[int]:
@@ -61,7 +71,7 @@ class Leg:
         self.addresses = {first, second}
         self.protocol = ""
         self.was_read = False
-        self.was_left_out = False
+        self.left_out_as: str | None = None
         self.first_publish_t: float | None = None
         self.has_other_leg = False
 
@@ -77,8 +87,7 @@ class _Server:
 class Proxies:
     def __init__(self, events: list[Event]) -> None:
         self._events = events
-        # While this is False, a caller may pass bytes straight to its reader.
-        self.is_waiting = False
+        self._is_waiting = False
         self._wait_until = -inf
         # By protocol: the addresses that all connections have in common.
         self._common: dict[str, set[str]] = {}
@@ -101,25 +110,34 @@ class Proxies:
         self._common[protocol] &= leg.addresses
         if not self._common[protocol]:
             self._wait_until = inf
-        self.is_waiting |= t < self._wait_until
-        if not self.is_waiting:
+        self._is_waiting |= t < self._wait_until
+        if not self._is_waiting:
             self._mark_read(leg)
 
     def call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
         """Calls the method after all that came before it."""
-        if not self.is_waiting:
+        if not self._is_waiting:
             method(t, *args)
             return
         self._bytes += size + _OVERHEAD_BYTES
         self._queue.append((t, size + _OVERHEAD_BYTES, method, args))
         self.release(t)
 
-    def take(
-        self, t: float, leg: Leg, side: int, data: bytes, read: Callable[[float, bytes], None]
-    ) -> None:
-        for publish in _unique_publishes(leg.protocol, data):
-            self._on_publish(t, leg, side, publish)
-        self.call(t, self._read_or_leave_out, leg, data, read, size=len(data))
+    def sink(self, leg: Leg, side: int, read: Sink) -> Sink:
+        """What takes one side's bytes on their way to `read`."""
+        is_redis = leg.protocol == "redis"
+
+        def take(t: float, data: bytes) -> None:
+            if is_redis and data.startswith(_REPLICA_SPEAKS, 2):
+                leg.left_out_as = REPLICATION
+            if self._is_waiting:
+                for publish in _unique_publishes(leg.protocol, data):
+                    self._on_publish(t, leg, side, publish)
+                self.call(t, self._read_or_leave_out, leg, data, read, size=len(data))
+            elif not leg.left_out_as:
+                read(t, data)
+
+        return take
 
     def release(self, now: float) -> None:
         """Ends the waits that have run out by this time."""
@@ -132,7 +150,7 @@ class Proxies:
             self._bytes -= size
             method(t, *args)
         if is_over:
-            self.is_waiting = False
+            self._is_waiting = False
 
     def _on_publish(self, t: float, leg: Leg, side: int, publish: int) -> None:
         address = leg.ends[1 - side]
@@ -146,14 +164,10 @@ class Proxies:
             return
         earlier_t, earlier_leg, earlier_side = earlier
         earlier_address = earlier_leg.ends[1 - earlier_side]
-        if earlier_address in leg.addresses:
-            # A Redis server repeats publishes to its replicas, which are left out in the same way.
-            if earlier_address == leg.ends[side]:
-                self._on_repeated(t, leg, address, earlier_address, is_replica=True)
-        elif t - earlier_t <= WAIT_S:
-            self._on_repeated(t, earlier_leg, earlier_address, address, is_replica=False)
+        if earlier_address not in leg.addresses and t - earlier_t <= WAIT_S:
+            self._on_repeated(t, earlier_leg, proxy=earlier_address, broker=address)
 
-    def _on_repeated(self, t: float, leg: Leg, proxy: str, broker: str, is_replica: bool) -> None:
+    def _on_repeated(self, t: float, leg: Leg, proxy: str, broker: str) -> None:
         leg.has_other_leg = True
         server = self._servers.get(proxy)
         if server is None or proxy in self._proxies or self._proxies.get(broker) == proxy:
@@ -162,22 +176,18 @@ class Proxies:
         if server.repeated < MIN_REPEATED_PUBLISHES or 2 * server.repeated <= server.publishes:
             return
         self._proxies[proxy] = broker
-        if is_replica:
-            text = f"{proxy} is a replica of {broker}. What was copied to it was left out."
-        else:
-            text = (
-                f"{proxy} is a proxy for {broker}, and the capture holds both legs. "
-                f"The connections to {proxy} were left out as copies."
-            )
+        text = (
+            f"{proxy} is a proxy for {broker}, and the capture holds both legs. "
+            f"The connections to {proxy} were left out as copies."
+        )
         if proxy in self._read_addresses:
             text += " That showed late: what crossed both legs before then counts twice."
         self._events.append(Note(t, Source.CAPTURE, "proxy", text))
 
-    def _read_or_leave_out(
-        self, t: float, leg: Leg, data: bytes, read: Callable[[float, bytes], None]
-    ) -> None:
-        if leg.was_left_out or self._ends_at_a_proxy(leg):
-            leg.was_left_out = True
+    def _read_or_leave_out(self, t: float, leg: Leg, data: bytes, read: Sink) -> None:
+        if self._ends_at_a_proxy(leg):
+            leg.left_out_as = PROXIED
+        if leg.left_out_as:
             return
         if not leg.was_read:
             self._mark_read(leg)
@@ -198,7 +208,7 @@ class Proxies:
         return False
 
     def close(self, t: float, leg: Leg) -> None:
-        if leg.was_left_out and leg.first_publish_t is not None and not leg.has_other_leg:
+        if leg.left_out_as == PROXIED and leg.first_publish_t is not None and not leg.has_other_leg:
             reason = "a connection to a proxy was left out, and its other leg was not captured"
             self._events.append(Gap(leg.first_publish_t, Source.CAPTURE, reason, until=t))
 

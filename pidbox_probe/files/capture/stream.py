@@ -6,7 +6,6 @@ the connection take the same way, so that they stay in order with the bytes.
 """
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 from ...events import MAX_TIME, Connection, Gap, Source
@@ -15,7 +14,7 @@ from .amqp import AmqpConnection
 from .frames import next_frame
 from .message_events import MessageEvents
 from .peers import Peers
-from .proxies import Leg, Proxies
+from .proxies import Leg, Proxies, Sink
 from .redis import RedisConnection
 from .resp import ARRAY_START
 
@@ -23,8 +22,6 @@ from .resp import ARRAY_START
 MAX_UNIDENTIFIED_BYTES = 32 * 2**20
 _TLS_RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
 _OTHER_PROTOCOL = re.compile(rb"SSH-|HTTP/1|(?:GET|POST|PUT|HEAD) /|PRI \* HTTP")
-
-Sink = Callable[[float, bytes], None]
 
 
 class Stream:
@@ -78,19 +75,9 @@ class Stream:
         self._reader = kind(self._peers, self._messages, self._on_damage)
         self._proxies.add(t, self._leg, protocol)
         self._proxies.call(t, self._report_early_gap)
-        self.sinks = [self._sink(side, self._reader.sides[side].feed) for side in (0, 1)]
-
-    def _sink(self, side: int, read: Sink) -> Sink:
-        proxies = self._proxies
-        leg = self._leg
-
-        def sink(t: float, data: bytes) -> None:
-            if proxies.is_waiting:
-                proxies.take(t, leg, side, data, read)
-            else:
-                read(t, data)
-
-        return sink
+        self.sinks = [
+            self._proxies.sink(self._leg, side, self._reader.sides[side].feed) for side in (0, 1)
+        ]
 
     def _report_early_gap(self, _t: float) -> None:
         if self._early_gap:
@@ -114,7 +101,7 @@ class Stream:
             self._early_gap = Gap(since, Source.CAPTURE, reason, until=t)
 
     def _on_gap(self, t: float, side: int, reason: str) -> None:
-        if self._reader and not self._leg.was_left_out:
+        if self._reader and not self._leg.left_out_as:
             self._reader.gap(side)
             self._on_damage(t, reason)
 
@@ -138,7 +125,7 @@ class Stream:
                 Source.CAPTURE,
                 client=peers.client,
                 server=peers.server,
-                protocol="proxied" if self._leg.was_left_out else protocol,
+                protocol=self._leg.left_out_as or protocol,
                 total_bytes=total_bytes,
                 control_bytes=peers.control_bytes,
                 publishes=peers.publishes,

@@ -103,10 +103,6 @@ class _Direction:
         self.reader.sinks[self.side](t, data)
 
 
-def position(seq: int, ack: int) -> int:
-    return ack << 32 | seq
-
-
 def is_made_up(seq: int, ack: int) -> bool:
     """Tools that make up captures start every connection near 0, so their positions repeat."""
     return abs(_ahead(seq, 0)) < _NEAR_ZERO and abs(_ahead(ack, 0)) < _NEAR_ZERO
@@ -127,7 +123,7 @@ class Reassembler:
         self._directions: dict[bytes, _Direction] = {}
         self._aliases: dict[bytes, _Direction] = {}
         # By position: the key of the direction that showed it first.
-        self._positions: dict[int, bytes] = {}
+        self._positions: dict[tuple[int, int], bytes] = {}
         self._waiting: dict[_Direction, None] = {}
         self._ended: dict[_Direction, float] = {}
         # A heap of calls to readers: time, order, method, arguments and weight in bytes.
@@ -157,7 +153,7 @@ class Reassembler:
                 and _IS_ORDINARY[flags]
                 and (ack == one.peer.next or not _acks_unseen(one, ack))
                 and not cut
-                and (not payload or first_to_show(position(seq, ack), key) is key)
+                and (not payload or first_to_show((seq, ack), key) is key)
             ):
                 one.ack = ack
                 if payload:
@@ -237,7 +233,7 @@ class Reassembler:
 
     def _merge_if_copy(self, t: float, one: _Direction, seq: int, ack: int) -> _Direction:
         """Returns the direction that the segment at this position belongs to from now on."""
-        first = self._find(self._positions.setdefault(position(seq, ack), one.key))
+        first = self._find(self._positions.setdefault((seq, ack), one.key))
         if first is None or first.reader is one.reader or is_made_up(seq, ack):
             return one
         if first.next is not None and abs(_ahead(seq, first.next)) >= _FAR:
