@@ -64,7 +64,7 @@ class Doctor:
         self._serializers: dict[str, str] = {}
 
     def take(self, events: list[Event]) -> None:
-        events = [event for event in events if not self._is_outdated(event)]
+        events = [event for event in events if not self._is_superseded(event)]
         for event in events:
             if isinstance(event, WorkerSeen):
                 self._beats[event.worker] = event
@@ -77,14 +77,18 @@ class Doctor:
                 self._subscribed = event.workers if is_whole else ()
         self._sink(events)
 
-    def _is_outdated(self, event: Event) -> bool:
-        """The management API lags, so it does not overrule a look that found no consumer."""
-        return (
-            isinstance(event, Mailbox)
-            and event.source == Source.MANAGEMENT
-            and event.exists
-            and self._is_stale(event.worker)
-        )
+    def _is_superseded(self, event: Event) -> bool:
+        """Whether a visit has better evidence than this of who is there."""
+        if isinstance(event, Note):
+            # The tap's doubts about its roster, which the ping settles.
+            return event.topic == "roster" and event.source != Source.INQUIRY
+        if not isinstance(event, Mailbox):
+            return False
+        if event.source == Source.MANAGEMENT:
+            # It lags, so it does not overrule a look that found no consumer.
+            return event.exists and self._is_stale(event.worker)
+        # The tap's guess from a count of connections, where a publish counts the subscribers.
+        return event.source == Source.CONNECTIONS
 
     def _is_stale(self, worker: str) -> bool:
         mailbox = self._mailboxes.get(worker)

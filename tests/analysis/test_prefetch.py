@@ -30,7 +30,7 @@ def load(fleet, name, tasks, taken, started, **options):
 
 
 def test_one_worker_and_six_long_tasks(broker, new_fleet, probe):
-    flags = ("--ask-reserved",) * broker.url.startswith("amqp")
+    flags = ("--ask-reserved",) if broker.url.startswith("amqp") else ()
     for name, settings, taken in (("before", {}, 5), ("after", FIX, 1)):
         fleet = new_fleet(broker.url, task_default_queue=name, **settings).start(
             ALPHA, pool="prefork"

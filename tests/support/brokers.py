@@ -44,7 +44,8 @@ def spawn(command, log, **options):
 
 class RabbitMQ:
     def __init__(self, major, folder, certificates=None, erlang_flags=""):
-        self.bin, self.folder = RABBITMQ[major], folder
+        self.bin = RABBITMQ[major]
+        self.folder = folder
         if not (self.bin / "rabbitmq-server").exists():
             missing(f"RabbitMQ {major}")
         self.port, self.tls_port, self.http_port, epmd_port = (free_port() for _ in range(4))
@@ -140,7 +141,9 @@ class Vhost:
     """One test's own part of a RabbitMQ."""
 
     def __init__(self, server, name):
-        self.server, self.name, self.path = server, name, quote(name, safe="")
+        self.server = server
+        self.name = name
+        self.path = quote(name, safe="")
         self.port = server.port
         self.url = f"amqp://guest:guest@127.0.0.1:{server.port}/{name}"
         server.api(f"vhosts/{self.path}", {})
@@ -177,7 +180,8 @@ class Vhost:
 
 class Redis:
     def __init__(self, folder, *settings, sentinel=False):
-        self.folder, self.port = folder, free_port()
+        self.folder = folder
+        self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.config = folder / f"redis-{self.port}.conf"
         self.flags = ["--sentinel"] if sentinel else []

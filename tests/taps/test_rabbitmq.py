@@ -4,8 +4,12 @@ import json
 import os
 import signal
 import stat
+from contextlib import closing
 
 import pytest
+
+from pidbox_probe.brokers.rabbitmq import connection, reply_keys
+from pidbox_probe.brokers.settings import from_url
 
 from ..support import raw
 from ..support.fleet import ALPHA, BETA, GAMMA, NAMES
@@ -30,7 +34,8 @@ def test_with_tracing_every_count_is_exact(vhost, version, new_fleet, probe):
     for _ in range(40):
         assert fleet.call("ping", BETA) == [{BETA: {"ok": "pong"}}]
     fleet.wait_received(49)
-    report, truth = tap.report(), fleet.truth()
+    report = tap.report()
+    truth = fleet.truth()
 
     assert counts(report) == truth
     sums = {word: sum(row[word] for row in truth.values()) for word in truth[ALPHA]}
@@ -113,6 +118,22 @@ def test_the_event_exchange_shows_replies_in_the_default_vhost(rabbitmq, new_fle
 
     until(a_reply_was_seen)
     assert 0 < tap.report()["totals"]["replies"] <= fleet.truth()[ALPHA]["replies"]
+
+
+def test_a_new_reply_key_takes_the_place_of_the_oldest(vhost, monkeypatch):
+    monkeypatch.setattr(reply_keys, "MAX_KEYS", 2)
+    with closing(connection.connect(from_url(vhost.url), 30)) as link:
+        link.attempt("queue_declare", "q", exclusive=True)
+        keys = reply_keys.ReplyKeys(link, "q", "amq.direct")
+        for key in "abac":
+            keys.bind(key, 0, 1)
+
+        def bound():
+            link.pump(0.05)
+            rows = vhost.server.api(f"bindings/{vhost.path}/e/amq.direct/q/q")
+            return {row["routing_key"] for row in rows}
+
+        until(lambda: bound() == {"a", "c"}, "the oldest key to be unbound")
 
 
 def test_workers_of_another_namespace_are_not_counted(vhost, new_fleet, probe):
@@ -231,7 +252,7 @@ def test_the_least_permissions(vhost, new_fleet, probe):
     vhost.trace()
     fleet.forget()
     read = OWN + r"|^(reply\.)?celery\.pidbox$|^celeryev$|^amq\.rabbitmq\.(trace|event)$"
-    tap = probe.listen(vhost.user(OWN, OWN, read))
+    tap = probe.listen(vhost.user(OWN, OWN + r"|@.*\.celery\.pidbox$", read))
     fleet.story()
     assert counts(tap.report()) == fleet.truth()
 
