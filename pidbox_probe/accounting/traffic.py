@@ -11,6 +11,8 @@ from ..events import Connection, Packets, Replies
 KEPT_CONNECTIONS = 500
 KEPT_PORTS = 5
 BROKER_PROTOCOLS = ("amqp", "redis")
+# TLS on any other port is taken to be another service's.
+BROKER_PORTS = ("5671", "5672", "6379", "6380")
 _MAX_LABELS = 20
 _MAX_PORTS = 2**16
 
@@ -46,11 +48,12 @@ class Traffic(Struct, frozen=True, kw_only=True):
     connections: tuple[Connection, ...]
     errors: dict[BrokerError, int]
     other_tcp_ports: dict[str, int]
+    has_broker_tls: bool
     packets: PacketAccount | None
 
     def weaken(self, replies: Replies) -> Replies:
         """No call is known to be whole if unreadable packets may have held some of it."""
-        may_have_missed = self.packets is not None and self.packets.unreadable > 0
+        may_have_missed = self.has_broker_tls or bool(self.packets and self.packets.unreadable)
         return "partial" if may_have_missed and replies == "complete" else replies
 
 
@@ -74,6 +77,7 @@ class TrafficCounter:
         self._tunnelled: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._has_packets = False
+        self._has_broker_tls = False
 
     def add(self, event: Connection | Packets) -> None:
         if isinstance(event, Connection):
@@ -98,6 +102,7 @@ class TrafficCounter:
             ports = self._other_tcp_ports
             port = connection.server.rpartition(":")[2]
             ports[port] = ports.get(port, 0) + connection.total_bytes
+            self._has_broker_tls |= protocol == "tls" and port in BROKER_PORTS
 
     def _add_packets(self, packets: Packets) -> None:
         self._has_packets = True
@@ -135,5 +140,6 @@ class TrafficCounter:
             connections=tuple(entry[-1] for entry in sorted(self._busiest, reverse=True)),
             errors=errors,
             other_tcp_ports=_busiest(self._other_tcp_ports),
+            has_broker_tls=self._has_broker_tls,
             packets=self._packet_account() if self._has_packets else None,
         )

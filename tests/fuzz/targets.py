@@ -72,7 +72,7 @@ class _Checker:
     def end(self, *_):
         pass
 
-    close = alias = end
+    close = alias = redirect = end
 
 
 def tcp(data):

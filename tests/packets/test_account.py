@@ -68,6 +68,12 @@ def test_a_capture_with_no_broker_says_what_it_holds(packets, expected, probe):
     assert (coverage["deliveries"], coverage["replies"]) == ("unknown", "none")
 
 
+@pytest.mark.parametrize(("port", "replies"), [(5671, "partial"), (443, "complete")])
+def test_tls_beside_plain_traffic_could_be_the_brokers(port, replies):
+    tls = wire.Segment(sample("fanout")[-1].t, 40_000, port, 1, 1, 16, b"\x17\3\3\0\1x")
+    assert read(wire.packets([*sample("fanout"), tls])).report["coverage"]["replies"] == replies
+
+
 def test_the_frozen_account_opens(probe):
     report = probe.json("report", ROOT / "tests/frozen/format-1-packets.jsonl")
     assert report["capture"]["packets"] == {

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from ..support.brokers import RabbitMQ, Redis
+from ..support.brokers import RabbitMQ, Redis, kill_group, spawn
 from ..support.capture import Capture
 from ..support.hosts import Host
 from ..support.probe import alarms, counts
+from ..support.waiting import accepts, program, until
 
 pytestmark = pytest.mark.full
 
@@ -102,3 +103,26 @@ def test_vxlan_behind_nat(net, new_fleet, probe):
         report = probe.json("report", name)
         check(report, fleet)
         assert report["capture"]["packets"]["tunnelled"]["VXLAN"] > 100
+
+
+def test_a_redirect_to_a_sidecar(net, new_fleet, probe, request):
+    """As in a service mesh, the sidecar dials the address that the workers dialled."""
+    publish(net)
+    net.workers.run("ip addr add 10.1.0.3/24 dev outside")
+    net.workers.nat("output", f"ip saddr 10.1.0.2 tcp dport {PUBLISHED} redirect to 15001")
+    ends = ("TCP-LISTEN:15001,fork", f"TCP:10.1.0.1:{PUBLISHED},bind=10.1.0.3")
+    both_ports = f"tcp port {PUBLISHED} or tcp port 15001"
+    with net.workers.entered():
+        sidecar = spawn([program("socat"), *ends], probe.folder / "socat.log")
+        request.addfinalizer(lambda: kill_group(sidecar))
+        until(lambda: accepts(15_001), "socat")
+        with Capture(1, probe.folder / "all.pcap", "any", also=both_ports):
+            fleet = new_fleet(net.url).start()
+            with (
+                Capture(2, probe.folder / "midstream.pcap", "any", also=both_ports),
+                Capture(3, probe.folder / "half.pcap", "any", also=f"tcp port {PUBLISHED}"),
+            ):
+                fleet.story()
+    check(probe.json("report", "all.pcap"), fleet)
+    check(probe.json("report", "midstream.pcap"), fleet)
+    assert "redirected to a sidecar" in str(probe.json("report", "half.pcap")["notes"])

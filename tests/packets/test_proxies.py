@@ -44,6 +44,33 @@ def test_both_legs(name, from_start):
     assert note.startswith("10.5.0.1:5000 is a proxy for 127.0.0.1:") and "twice" not in note
 
 
+def redirected(name, start, is_captured):
+    """A sidecar's leg: requests show the address that they were sent to, answers the broker's."""
+    broker = ("127.0.0.1", sample(name)[0].target)
+    shown = []
+    for one in proxied(name, sample(name)[start:]):
+        if one.source == PROXY[1]:
+            shown.append(wire.moved(one, {PROXY[1]: broker}))
+        elif is_captured(one):
+            shown.append(one)
+    return read(wire.packets(shown))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("from_start", [True, False])
+def test_a_redirect_to_a_sidecar(name, from_start):
+    start = 0 if from_start else midstream(name)
+    reading = redirected(name, start, lambda _: True)
+    assert reading.figures == clean(name, start).figures
+    [note] = reading.notes
+    assert note.startswith("10.5.0.1:5000 is a proxy for")
+
+
+def test_a_redirect_of_which_the_filter_kept_only_the_answers_gets_a_warning():
+    [warning] = redirected("fanout", 0, lambda one: one.target != PROXY[1]).notes
+    assert "Only one direction" in warning and "sidecar" in warning
+
+
 def test_one_publish_on_two_legs_gets_a_warning_that_names_them():
     ping = next(s for s in sample("fanout") if b'"method"' in s.data)
     [warning] = read(wire.packets(proxied("fanout", [ping]))).notes

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import count
-from math import inf
 from operator import itemgetter
 
 from ...events import MAX_TIME, Coverage, Event, Note, Packets, Replies, Source, Started, Stopped
@@ -67,7 +66,7 @@ class _Decoder:
 
     def finish(self) -> list[Event]:
         self._reassembler.finish(self._now)
-        self._proxies.release(inf)
+        self._proxies.finish(self._now)
         events = self._take_events()
         if self._claimed is None:
             events.append(

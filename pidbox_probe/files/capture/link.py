@@ -256,3 +256,7 @@ def source(key: bytes) -> str:
     if len(key) == 12:
         return f"{inet_ntop(AF_INET, key[:4])}:{port}"
     return f"[{inet_ntop(AF_INET6, key[:16])}]:{port}"
+
+
+def target(key: bytes) -> str:
+    return source(reverse(key))

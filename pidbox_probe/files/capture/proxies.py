@@ -67,7 +67,7 @@ class Leg:
     """One connection. `addresses` has its two `ends`, and what NAT made of them."""
 
     def __init__(self, first: str, second: str) -> None:
-        self.ends = (first, second)
+        self.ends = [first, second]
         self.addresses = {first, second}
         self.protocol = ""
         self.was_read = False
@@ -98,6 +98,8 @@ class Proxies:
         self._publishes: Recent[int, tuple[float, Leg, int]] = Recent(_REMEMBERED_PUBLISHES)
         self._servers: Recent[str, _Server] = Recent(_MAX_ADDRESSES)
         self._read_addresses: Recent[str, None] = Recent(_MAX_ADDRESSES)
+        self._has_two_way_leg = False
+        self._one_way_leg: Leg | None = None
         # By the address of a proxy: the address that it leads to.
         self._proxies: Recent[str, str] = Recent(_MAX_ADDRESSES)
 
@@ -107,12 +109,18 @@ class Proxies:
         if protocol not in self._common:
             self._common[protocol] = set(leg.ends)
             self._wait_until = max(self._wait_until, t + WAIT_S)
-        self._common[protocol] &= leg.addresses
-        if not self._common[protocol]:
-            self._wait_until = inf
+        self.compare_addresses(leg)
         self._is_waiting |= t < self._wait_until
         if not self._is_waiting:
             self._mark_read(leg)
+
+    def compare_addresses(self, leg: Leg) -> None:
+        """Bytes wait from the moment that no one address can be the broker of all connections."""
+        if leg.protocol:
+            self._common[leg.protocol] &= leg.addresses
+            if not self._common[leg.protocol]:
+                self._wait_until = inf
+                self._is_waiting = True
 
     def call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
         """Calls the method after all that came before it."""
@@ -207,10 +215,26 @@ class Proxies:
                 return proxies[address] not in leg.addresses
         return False
 
-    def close(self, t: float, leg: Leg) -> None:
+    def close(self, t: float, leg: Leg, is_one_way: bool, has_deliveries: bool) -> None:
+        if not is_one_way:
+            self._has_two_way_leg = True
+        elif has_deliveries and not leg.left_out_as:
+            self._one_way_leg = leg
         if leg.left_out_as == PROXIED and leg.first_publish_t is not None and not leg.has_other_leg:
             reason = "a connection to a proxy was left out, and its other leg was not captured"
             self._events.append(Gap(leg.first_publish_t, Source.CAPTURE, reason, until=t))
+
+    def finish(self, t: float) -> None:
+        self.release(inf)
+        # A filter on the broker's port lets through only the answers of a redirected leg. Those
+        # hold no publish, so there is no evidence either way.
+        if self._one_way_leg and self._has_two_way_leg:
+            text = (
+                f"Only one direction of {' -> '.join(self._one_way_leg.ends)} was captured. If it "
+                "is redirected to a sidecar whose own connection is here too, its deliveries count "
+                "twice. Capture on the outer interface alone, such as with -i eth0."
+            )
+            self._events.append(Note(t, Source.CAPTURE, "legs", text))
 
     @property
     def has_broker_traffic(self) -> bool:

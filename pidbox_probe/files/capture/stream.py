@@ -92,6 +92,12 @@ class Stream:
     def alias(self, first: str, second: str) -> None:
         self._leg.addresses |= {first, second}
 
+    def redirect(self, side: int, target: str) -> None:
+        """This side's packets really go to `target`."""
+        self._leg.ends[1 - side] = target
+        self._leg.addresses = set(self._leg.ends)
+        self._proxies.compare_addresses(self._leg)
+
     def gap(self, t: float, side: int, reason: str) -> None:
         if self._reader:
             self._proxies.call(t, self._on_gap, side, reason)
@@ -109,11 +115,12 @@ class Stream:
         if self._reader:
             self._proxies.call(t, self._reader.end)
 
-    def close(self, t: float, total_bytes: int) -> None:
-        self._proxies.call(t, self._on_close, total_bytes)
+    def close(self, t: float, total_bytes: int, is_one_way: bool) -> None:
+        self._proxies.call(t, self._on_close, total_bytes, is_one_way)
 
-    def _on_close(self, t: float, total_bytes: int) -> None:
-        self._proxies.close(t, self._leg)
+    def _on_close(self, t: float, total_bytes: int, is_one_way: bool) -> None:
+        if self._reader:
+            self._proxies.close(t, self._leg, is_one_way, has_deliveries=self._peers.deliveries > 0)
         protocol = self._protocol or ("tls" if self._tls_records else "other")
         if self._protocol is None and protocol == "other":
             # Too little of it was captured to tell that it was not a broker's.

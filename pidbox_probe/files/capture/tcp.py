@@ -14,6 +14,10 @@ NAT changes addresses and ports, but not sequence numbers. Each end picks its fi
 random, so a segment's seq and ack together, its *position*, are 64 bits that no other connection
 has. When a recent position shows again under other addresses, the two connections are one. From
 then on the second pair of addresses is an alias of the first, and its segments are mere copies.
+
+A redirect within one host, as to a sidecar, shows each packet once: requests with the new address,
+and answers with the old. So a connection of which one direction was seen also notes the position at
+which its answer will start. Whatever shows that position is its other half.
 """
 
 import heapq
@@ -35,6 +39,8 @@ START_WAIT_S = 0.1
 # Retransmissions may follow a FIN.
 LINGER_S = 5.0
 _SWEEP_S = 0.05
+# A segment is acknowledged within this time.
+_ANSWER_S = 0.5
 _WRAP = 2**32 - 1
 _HALF = 2**31
 # Sequence numbers this far apart are not of one connection.
@@ -53,9 +59,10 @@ class Reader(Protocol):
     sinks: list[Callable[[float, bytes], None]]
 
     def alias(self, first: str, second: str) -> None: ...
+    def redirect(self, side: int, target: str) -> None: ...
     def gap(self, t: float, side: int, reason: str) -> None: ...
     def end(self, t: float) -> None: ...
-    def close(self, t: float, total_bytes: int) -> None: ...
+    def close(self, t: float, total_bytes: int, is_one_way: bool) -> None: ...
 
 
 class _Pending(NamedTuple):
@@ -67,16 +74,17 @@ class _Pending(NamedTuple):
 
 class _Direction:
     __slots__ = (
-        *("key", "aliases", "reader", "serial", "side", "peer", "next", "isn", "ack"),
+        *("key", "aliases", "reader", "serial", "opened", "side", "peer", "next", "isn", "ack"),
         *("pending", "order", "origin", "t", "since", "size"),
     )
     peer: "_Direction"
 
-    def __init__(self, key: bytes, reader: Reader, serial: int, side: int) -> None:
+    def __init__(self, key: bytes, reader: Reader, serial: int, opened: float, side: int) -> None:
         self.key = key
         self.aliases: list[bytes] = []
         self.reader = reader
         self.serial = serial
+        self.opened = opened
         self.side = side
         # The seq that is expected, the seq of the SYN, and the latest ack.
         self.next: int | None = None
@@ -95,6 +103,10 @@ class _Direction:
     @property
     def connection_bytes(self) -> int:
         return self.size + self.peer.size
+
+    @property
+    def was_seen(self) -> bool:
+        return self.ack is not None or self.next is not None or bool(self.pending)
 
     def lowest(self) -> int:
         return (self.origin + self.order[0]) & _WRAP
@@ -172,23 +184,30 @@ class Reassembler:
     def _find(self, key: bytes) -> _Direction | None:
         return self._directions.get(key) or self._aliases.get(key)
 
+    def _is_awaited(self, seq: int, ack: int) -> bool:
+        """Whether a connection's missing half starts at this position."""
+        half = self._find(self._positions.get((seq, ack), b""))
+        return half is not None and not half.was_seen and not is_made_up(seq, ack)
+
     def _on_segment(
         self, t: float, key: bytes, seq: int, ack: int, flags: int, payload: bytes, cut: int
     ) -> None:
         one = self._find(key)
         has_data = bool(payload or cut)
         if one is None:
-            if not (has_data or flags & SYN):
+            if not (has_data or flags & SYN or self._is_awaited(seq, ack)):
                 return
             one = self._open(t, key)
         if flags & SYN:
             one = self._on_syn(t, one, key, seq)
         if flags & ACK:
-            if has_data or flags & SYN:
+            if has_data or flags & SYN or not one.was_seen:
                 one = self._merge_if_copy(t, one, seq, ack)
             one.ack = ack
         if flags & SYN:
             seq = (seq + 1) & _WRAP
+        if flags & ACK and not one.peer.was_seen:
+            self._positions.setdefault((ack, (seq + len(payload) + cut) & _WRAP), one.peer.key)
         if has_data and not flags & RST:
             self._on_payload(t, one, seq, payload, cut)
         elif key != one.key and not flags & SYN:
@@ -210,8 +229,8 @@ class Reassembler:
         back = link.reverse(key)
         reader = self._open_reader(link.source(key), link.source(back))
         serial = next(self._order)
-        one = _Direction(key, reader, serial, side=0)
-        one.peer = _Direction(back, reader, serial, side=1)
+        one = _Direction(key, reader, serial, opened=t, side=0)
+        one.peer = _Direction(back, reader, serial, opened=t, side=1)
         one.peer.peer = one
         self._directions[back] = one.peer
         self._directions[key] = one
@@ -242,16 +261,22 @@ class Reassembler:
         # A reader that has begun cannot begin again. If both have, the first has read this segment
         # already. If neither has, the older connection has the address that the client dialled.
         if not first.connection_bytes and (one.connection_bytes or one.serial < first.serial):
-            self._merge(t, kept=one, copy=first)
-            return one
-        self._merge(t, kept=first, copy=one)
-        return first
+            kept = one
+            copy = first
+        else:
+            kept = first
+            copy = one
+        if first.was_seen:
+            kept.reader.alias(link.source(copy.key), link.source(copy.peer.key))
+        else:
+            kept.reader.redirect(kept.side, link.target(one.key))
+            kept.reader.redirect(kept.peer.side, link.source(first.key))
+        self._merge(t, kept, copy)
+        return kept
 
     def _merge(self, t: float, kept: _Direction, copy: _Direction) -> None:
         self.translated_connections += not kept.aliases
         self.translated_connections -= bool(copy.aliases)
-        ends = (link.source(copy.key), link.source(copy.peer.key))
-        kept.reader.alias(*ends)
         for to, of in ((kept, copy), (kept.peer, copy.peer)):
             self._directions.pop(of.key, None)
             self._waiting.pop(of, None)
@@ -261,6 +286,8 @@ class Reassembler:
                 to.aliases.append(key)
             while len(to.aliases) > MAX_ALIASES:
                 self._aliases.pop(to.aliases.pop(0), None)
+            if to.ack is None:
+                to.ack = of.ack
             if of.isn is not None and to.next is None:
                 to.isn = of.isn
                 to.next = of.next
@@ -269,7 +296,7 @@ class Reassembler:
             for seq, pending in of.pending.items():
                 self._bytes -= len(pending.payload) + _OVERHEAD_BYTES
                 self._keep(to, seq, pending)
-        self._call(t, copy.reader.close, copy.connection_bytes)
+        self._call(t, copy.reader.close, copy.connection_bytes, False)
         self._catch_up(kept)
 
     def _on_payload(self, t: float, one: _Direction, seq: int, payload: bytes, cut: int) -> None:
@@ -396,7 +423,9 @@ class Reassembler:
                 self._aliases.pop(side.aliases.pop(), None)
             if _acks_unseen(side.peer, side.peer.ack):
                 self._call(side.t, side.reader.gap, side.side, _MISSING)
-        self._call(max(t, one.t, one.peer.t), one.reader.close, one.connection_bytes)
+        had_time = t - one.opened > _ANSWER_S or one.isn is not None or one.peer.isn is not None
+        is_one_way = had_time and not (one.was_seen and one.peer.was_seen)
+        self._call(max(t, one.t, one.peer.t), one.reader.close, one.connection_bytes, is_one_way)
 
     def finish(self, t: float) -> None:
         for one in list(self._waiting):
