@@ -145,3 +145,13 @@ def test_priority_steps_without_0_move_the_replies(redis, new_fleet, probe):
     assert "pong" in probe("ping", ALPHA, "-A", "fleet_app", env=fleet.env()).stdout
     refusal = probe.refuses("listen", "-A", "fleet_app", "--monitor", env=fleet.env())
     assert "priority_steps" in refusal
+
+
+@pytest.mark.full
+def test_a_lesson_beside_the_fleet_leaves_it_alone(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url, "5.3", broker_transport_options=COLON).start(ALPHA)
+    before = set(redis.client.keys())
+    probe("demo", "-b", redis.url, env={"CELERY_BROKER_READ_URL": redis.url})
+    assert {key for key in redis.client.keys("*") if b"unacked" not in key} <= before
+    assert fleet.truth()[ALPHA]["received"] == 0
+    assert_unharmed(fleet)
