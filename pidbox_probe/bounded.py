@@ -1,7 +1,7 @@
 """Containers that endless new keys cannot grow."""
 
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cachetools import FIFOCache
 
@@ -12,12 +12,21 @@ OTHER = "(other)"
 
 
 class Recent(FIFOCache[K, V]):
-    """A mapping that, when full, forgets the entry that was set longest ago, and counts that."""
+    """A mapping that, when full, forgets the entry that was set longest ago, and counts that.
+
+    A key that is not there gives None.
+    """
 
     def __init__(self, limit: int, on_evict: Callable[[K, V], object] | None = None) -> None:
         super().__init__(limit)
         self.evicted = 0
         self._on_evict = on_evict
+
+    def __missing__(self, key: K) -> Any:
+        return None
+
+    # As `get`, in a third of the time, for what runs with each message.
+    find: Callable[[Any, K], V | None] = FIFOCache.__getitem__
 
     def put(self, key: K, value: V) -> V:
         self[key] = value

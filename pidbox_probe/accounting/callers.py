@@ -139,7 +139,11 @@ class Callers(Listener):
         if len(command.to.destination) > MAX_DESTINATIONS:
             return self._rest_of(command.method, command.to, command.t)
         key = (command.method, command.to)
-        if series := self._regulars.get(key) or self._one_offs.pop(key, None):
+        series = self._regulars.find(key)
+        if series and command.t // 1 == series.times[-1] // 1:
+            # It was marked as recent this very second.
+            return series
+        if series := series or self._one_offs.pop(key, None):
             return self._regulars.put(key, series)
         kept = 256 if key == ("ping", EVERYONE) else 32
         return self._one_offs.put(key, _Series(deque(maxlen=kept), command.t))
@@ -162,7 +166,7 @@ class Callers(Listener):
         # A settled command no longer has its addressing.
         if command and command.source != Source.INQUIRY and not call.replies_only:
             key = (command.method, command.to)
-            series = self._regulars.get(key) or self._one_offs.get(key)
+            series = self._regulars.find(key) or self._one_offs.get(key)
             (series or self._rest_of(*key, reply.t)).reply_bytes += reply.body_bytes
 
     @property

@@ -75,7 +75,7 @@ class _Consumer:
         self.full_since_t = None
         if ack.outcome != "ack":
             return
-        self.held.add(ack.held_s)
+        self.held.add([ack.held_s])
         if ack.overtook > self.overtook:
             self.overtook = ack.overtook
         pace = self.slow if ack.full and ack.held_s >= SLOW_ACK_S else self.quick
@@ -150,9 +150,8 @@ class Consumers:
                     self.by_id[name].closed = event
 
     def on_task(self, event: Handed | Ack) -> None:
-        try:
-            consumer = self.by_id[event.consumer]
-        except KeyError:
+        consumer = self.by_id.find(event.consumer)
+        if consumer is None:
             return
         if type(event) is Handed:
             if consumer.handed % _MARKED_EVERY == 0:

@@ -1,6 +1,7 @@
 """Percentiles in bounded memory."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from math import ceil, floor, inf, log2
 
 from ..events import Record
@@ -19,17 +20,19 @@ class Percentiles(Record, frozen=True, omit_defaults=False):
 class Histogram:
     __slots__ = ("_buckets", "largest", "smallest")
 
-    def __init__(self) -> None:
+    def __init__(self, times: Sequence[float] = ()) -> None:
         self._buckets: defaultdict[int, int] = defaultdict(int)
         self.smallest = inf
         self.largest = 0.0
+        self.add(times)
 
-    def add(self, seconds: float) -> None:
-        self._buckets[floor(log2(seconds + _SMALLEST_S) / _STEP)] += 1
-        if seconds < self.smallest:
-            self.smallest = seconds
-        if seconds > self.largest:
-            self.largest = seconds
+    def add(self, times: Sequence[float]) -> None:
+        for seconds in times:
+            self._buckets[floor(log2(seconds + _SMALLEST_S) / _STEP)] += 1
+            if seconds < self.smallest:
+                self.smallest = seconds
+            if seconds > self.largest:
+                self.largest = seconds
 
     def merge(self, other: "Histogram") -> None:
         for bucket, number in other._buckets.items():

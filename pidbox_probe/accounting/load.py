@@ -5,11 +5,12 @@ A call's deliveries and replies count in the second of its command.
 
 from collections import Counter
 from operator import add
-from typing import NamedTuple
+
+from msgspec.structs import astuple
 
 from ..bounded import OTHER, Recent
 from ..calls.model import Listener, Settled
-from ..events import Deliveries, Replies
+from ..events import Deliveries, Record, Replies
 from ..protocol.addressing import EVERYONE
 from .batches import Batch, batches
 from .histogram import Histogram
@@ -20,17 +21,17 @@ MAX_SENDERS = 500
 RECENT_SECONDS = 120
 
 
-class Counts(NamedTuple):
+class Counts(Record, frozen=True):
     commands: int = 0
     deliveries: int = 0
     replies: int = 0
     bytes: int = 0
 
     def plus(self, other: "Counts") -> "Counts":
-        return Counts._make(map(add, self, other))
+        return Counts(*map(add, astuple(self), astuple(other)))
 
     def highest(self, other: "Counts") -> "Counts":
-        return Counts._make(map(max, self, other))
+        return Counts(*map(max, astuple(self), astuple(other)))
 
 
 _NOTHING = Counts()
@@ -137,10 +138,7 @@ class Load(Listener):
             bytes=sum(batch.sizes) * (1 + reach.deliveries)
             + sum([reply.body_bytes for reply in batch.replies]),
         )
-        latency = Histogram()
-        for reply in batch.replies:
-            if reply.latency_s is not None:
-                latency.add(reply.latency_s)
+        latency = Histogram([one.latency_s for one in batch.replies if one.latency_s is not None])
         self.total.add(second, counts, batch, latency)
         self.recent[second] = self.recent.get(second, _NOTHING).plus(counts)
         command = call.command

@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from ..bounded import Recent, has_room
+from ..bounded import Recent
 from ..calls.joiner import CallJoiner
 from ..calls.model import Call, Listener, Reach, Settled
 from ..calls.roster import MAX_WORKERS
@@ -20,6 +20,7 @@ PATIENCE_S = 5.0
 KEPT_TICKETS = 300
 # A worker that has just answered an earlier call late is working through its mailbox.
 CATCHING_UP_S = 1.0
+MAX_CONTENT_TYPES = 5
 
 
 def end_of_wait(call: Call, command: Command) -> float:
@@ -77,11 +78,11 @@ class MissedReplies(Listener):
         self.unheard = NEVER
 
     def on_reply(self, call: Call, reply: Reply) -> None:
-        replier = self._repliers.get(reply.worker) or self._repliers.put(reply.worker, _Replier())
+        replier = self._repliers.find(reply.worker) or self._repliers.put(reply.worker, _Replier())
         if reply.source == Source.TRACE and reply.t < replier.first_traced_t:
             replier.first_traced_t = reply.t
         if command := call.command:
-            if has_room(replier.answered_in, command.content_type, 5):
+            if len(replier.answered_in) < MAX_CONTENT_TYPES:
                 replier.answered_in[command.content_type] = reply.t
             if call.replies[-1].late:
                 replier.late_reply_t = reply.t
@@ -132,7 +133,9 @@ class MissedReplies(Listener):
             worker,
             missed=old.missed.plus(command.t, command),
             methods=tuple(dict.fromkeys((*old.methods, command.method)))[:5],
-            content_types=tuple(dict.fromkeys((*old.content_types, command.content_type)))[:5],
+            content_types=tuple(dict.fromkeys((*old.content_types, command.content_type)))[
+                :MAX_CONTENT_TYPES
+            ],
             tickets=(*old.tickets[1 - KEPT_TICKETS :], command.ticket),
         )
 

@@ -87,7 +87,7 @@ class WorkerLoads:
         self._other.is_named = True
 
     def _worker(self, name: str) -> WorkerLoad:
-        return self.by_name.put(name, self.by_name.get(name) or WorkerLoad())
+        return self.by_name.put(name, self.by_name.find(name) or WorkerLoad())
 
     def _group(self, names: Group) -> WorkerLoad:
         load = self._groups.get(names)
@@ -150,10 +150,12 @@ class WorkerLoads:
         for name, replies in self._replies_now.items():
             load = self._worker(name)
             size = 0
+            times = []
             for reply in replies:
                 size += reply.body_bytes
                 if reply.latency_s is not None:
-                    load.latency.add(reply.latency_s)
+                    times.append(reply.latency_s)
+            load.latency.add(times)
             load.replies += len(replies)
             load.bytes += size
             load.ping_s = self._pings_now.get(name, load.ping_s)

@@ -5,6 +5,8 @@ message is known by its digest and by how often its source has shown that digest
 sighting in one source pairs with the second in another.
 """
 
+from msgspec import Struct
+
 from ..events import AT_ORIGIN, Command, Reply, Undecoded
 from .model import Call
 
@@ -39,15 +41,13 @@ class ReplyCopies:
         return shown[source] > most
 
 
-class _Identical:
-    """The open calls with one digest, by number, and the next number for each source."""
+class _Identical(Struct, gc=False):
+    """The open calls with one digest. They are numbered from the first, also if that is settled."""
 
-    __slots__ = ("calls", "next", "settled")
-
-    def __init__(self, first: Call, source: _Source) -> None:
-        self.calls = {0: first}
-        self.next = {source: 1}
-        self.settled = 0
+    calls: list[Call]
+    # By source: the number of the call that its next sighting pairs with.
+    next: dict[_Source, int]
+    settled: int = 0
 
 
 class CommandCopies:
@@ -65,22 +65,24 @@ class CommandCopies:
         last = same.settled + len(same.calls)
         if command.source not in AT_ORIGIN:
             last -= 1
-        while number < last and same.calls[number].t < command.t - COPY_LAG_S:
+        while number < last and same.calls[number - same.settled].t < command.t - COPY_LAG_S:
             number += 1
         if len(same.next) > MAX_SOURCES:
             same.next.clear()
         same.next[source] = number + 1
-        return same.calls.get(number)
+        index = number - same.settled
+        return same.calls[index] if index < len(same.calls) else None
 
     def add(self, call: Call, command: Command) -> None:
         if same := self._by_digest.get(command.digest):
-            same.calls[same.settled + len(same.calls)] = call
+            same.calls.append(call)
         else:
-            self._by_digest[command.digest] = _Identical(call, (command.source, command.via))
+            source = (command.source, command.via)
+            self._by_digest[command.digest] = _Identical([call], {source: 1})
 
     def remove_oldest(self, command: Command) -> None:
-        same = self._by_digest[command.digest]
-        del same.calls[same.settled]
-        same.settled += 1
-        if not same.calls:
-            del self._by_digest[command.digest]
+        same = self._by_digest.pop(command.digest)
+        if len(same.calls) > 1:
+            del same.calls[0]
+            same.settled += 1
+            self._by_digest[command.digest] = same

@@ -14,7 +14,7 @@ are settled, and a new span of the timeline begins.
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from math import floor
+from math import floor, inf
 from typing import Any
 
 from msgspec.structs import force_setattr, replace
@@ -75,7 +75,7 @@ class CallJoiner:
         self.now = 0.0
         self.commands = 0
         # Once this many commands are in, only what belongs to them is taken.
-        self.limit: int | None = None
+        self.limit = inf
         self._hooks: dict[str, list[Callable[..., Any]]] = {hook: [] for hook in _HOOKS}
         self._open: deque[Call] = deque()
         self._weight = 0
@@ -101,7 +101,7 @@ class CallJoiner:
 
     @property
     def is_full(self) -> bool:
-        return self.limit is not None and self.commands >= self.limit
+        return self.commands >= self.limit
 
     def feed(self, events: Iterable[Event]) -> list[Event]:
         """Returns the events that were taken: all but those past the limit."""
@@ -222,13 +222,16 @@ class CallJoiner:
         if call := self._command_copies.match(command):
             self._note_sighting(call, command)
             return call
-        if self.is_full:
+        if self.commands >= self.limit:
             return None
         call = Call(command.t, command, command.timeout_s and command.t + command.timeout_s)
         call.selected = self.selection.has_call(command.t, command.method, command.namespace)
         self._open.append(call)
+        # Of a large body, only the names and the start are kept.
+        kept_bytes = command.body_bytes if command.body_bytes < 8000 else 8000
         names = len(command.to.destination) + len(command.task_ids)
-        self._add_weight(call, 4 + names // 4 + min(command.body_bytes // 200, 40))
+        call.weight = 4 + names // 4 + kept_bytes // 200
+        self._weight += call.weight
         self._command_copies.add(call, command)
         self.commands += 1
         self._note_sighting(call, command)
@@ -317,18 +320,19 @@ class CallJoiner:
     def _join(self, call: Call, reply: Reply) -> None:
         t = reply.t
         command = call.command
-        is_late = bool(call.deadline and t > call.deadline)
-        if command and command.timeout_s and not is_late:
+        is_late = call.deadline is not None and t > call.deadline
+        if command and command.timeout_s and not is_late and t > command.t:
             # kombu starts the caller's timeout again with each reply.
-            call.deadline = max(call.deadline or 0, t + command.timeout_s)
+            call.deadline = t + command.timeout_s
         self.roster.replied(reply.worker, call.t, t, reply.source != Source.DELIVERY)
-        if self.selection.has_worker(reply.worker):
-            latency_s = max(t - command.t, 0.0) if command else None
-            call.replies.append(JoinedReply(reply.worker, t, latency_s, reply.body_bytes, is_late))
-            self._add_weight(call, 1)
-            if call.selected:
-                for hook in self._hooks["on_reply"]:
-                    hook(call, reply)
+        if self.selection.workers and not self.selection.has_worker(reply.worker):
+            return
+        latency_s = None if command is None else t - command.t if t > command.t else 0.0
+        call.replies.append(JoinedReply(reply.worker, t, latency_s, reply.body_bytes, is_late))
+        self._weight += 1
+        if call.selected:
+            for hook in self._hooks["on_reply"]:
+                hook(call, reply)
 
     def _on_undecoded(self, message: Undecoded) -> bool:
         if call := self._by_ticket.get(message.ticket):
@@ -346,7 +350,7 @@ class CallJoiner:
         while self._open and (self._open[0].t < before_t or self._weight > most_weight):
             call = self._open.popleft()
             reached = self.reach(call)
-            self._weight -= call.weight
+            self._weight -= call.weight + len(call.replies)
             if call.selected:
                 settled.append((call, reached))
             command = call.command
@@ -355,7 +359,7 @@ class CallJoiner:
             self._command_copies.remove_oldest(command)
             if self._by_ticket.get(command.ticket) is call:
                 del self._by_ticket[command.ticket]
-                if call.lacks_replies(reached) and call.reply_coverage != "none":
+                if call.reply_coverage != "none" and call.lacks_replies(reached):
                     slim = replace(command, arguments=None, to=EVERYONE, routed=None, task_ids=())
                     self._overdue.put(command.ticket, slim)
         if settled:

@@ -47,7 +47,7 @@ class Reach(Record, frozen=True):
 
     @property
     def discarded(self) -> int | None:
-        return None if self.wanted is None else self.deliveries - self.wanted
+        return None if self.wanted is None else len(self.workers) + len(self.unnamed) - self.wanted
 
 
 class Call(Struct, eq=False, gc=False):
@@ -68,7 +68,7 @@ class Call(Struct, eq=False, gc=False):
     copies: dict[tuple[str, bool], float] | None = None
     replies: list[JoinedReply] = []
     has_undecoded_reply: bool = False
-    # Roughly what it costs to keep open: 1 is a reply, and 4 a small command.
+    # Roughly what it costs to keep open, less its replies. A reply weighs 1, a small command 4.
     weight: int = 0
 
     @property

@@ -195,7 +195,7 @@ class Roster:
         return worker
 
     def replied(self, name: str, asked_t: float, t: float, is_firsthand: bool) -> None:
-        worker = self.workers.get(name, _UNHEARD_OF)
+        worker = self.workers.find(name) or _UNHEARD_OF
         span = worker.vouched
         if not (span and span.since <= asked_t <= t < span.until):
             worker = self._confirm(name, asked_t, t + _INSTANT_S)

@@ -37,7 +37,11 @@ class Selection:
         return self.since.seconds <= t <= self.until.seconds
 
     def has_call(self, t: float, method: str | None, namespace: str) -> bool:
-        return self.has_time(t) and self.has_method(method) and self.namespace in (None, namespace)
+        return (
+            self.since.seconds <= t <= self.until.seconds
+            and (not self.methods or self.has_method(method))
+            and self.namespace in (None, namespace)
+        )
 
     def has_method(self, method: str | None) -> bool:
         return not self.methods or (method is not None and _matches(method, self.methods))

@@ -50,7 +50,7 @@ class Watch:
         self._options = options
         self._shown = Selection(options.methods, options.workers)
         self.pipeline = Pipeline()
-        self.pipeline.calls.limit = options.count
+        self.pipeline.calls.limit = options.count or inf
         self._view = LiveView(self.pipeline, is_live)
         if not (options.quiet or options.top):
             self._view.show_lines(self._shown, options.as_json)

@@ -4,8 +4,8 @@ Info, or a warning from 1,000 discards a second. A discard costs a worker about 
 that is a tenth of a core over the whole fleet.
 """
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 
 from ...accounting.occurrences import NEVER
 from ...accounting.snapshot import Snapshot
@@ -35,16 +35,18 @@ class FilteredFanout(Detector):
         self._by_second: Recent[int, int] = Recent(KEPT_SECONDS)
 
     def on_settled(self, settled: Settled) -> None:
-        wasteful = [
-            (call, discarded)
-            for call, reach in settled
-            if (discarded := reach.discarded) and call.origin != Source.INQUIRY
-        ]
-        for second, group in groupby(wasteful, key=lambda item: int(item[0].t)):
-            calls, counts = zip(*group, strict=True)
-            self._by_second[second] = self._by_second.get(second, 0) + sum(counts)
-            seen = self._discards.plus(calls[0].t, calls[0].command, sum(counts))
-            self._discards = seen.plus(calls[-1].t, calls[-1].command, 0)
+        by_second: Counter[int] = Counter()
+        first = last = None
+        for call, reach in settled:
+            if (discarded := reach.discarded) and call.origin != Source.INQUIRY:
+                by_second[int(call.t)] += discarded
+                first = first or call
+                last = call
+        if first and last:
+            seen = self._discards.plus(first.t, first.command, by_second.total())
+            self._discards = seen.plus(last.t, last.command, 0)
+        for second, discarded in by_second.items():
+            self._by_second[second] = self._by_second.get(second, 0) + discarded
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
         discarded = self._discards.count
