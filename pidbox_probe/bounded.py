@@ -1,7 +1,7 @@
 """Containers that endless new keys cannot grow."""
 
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachetools import FIFOCache
 
@@ -25,8 +25,13 @@ class Recent(FIFOCache[K, V]):
     def __missing__(self, key: K) -> Any:
         return None
 
-    # As `get`, in a third of the time, for what runs with each message.
-    find: Callable[[Any, K], V | None] = FIFOCache.__getitem__
+    if TYPE_CHECKING:
+
+        def find(self, key: K) -> V | None:
+            """As `get`, in a third of the time, for what runs with each message."""
+
+    else:
+        find = FIFOCache.__getitem__
 
     def put(self, key: K, value: V) -> V:
         self[key] = value

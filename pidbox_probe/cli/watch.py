@@ -12,7 +12,6 @@ import click
 
 from ..calls.selection import Selection
 from ..detectors.finding import Severity, reaches
-from ..events import Event
 from ..files.recording import RecordingOptions
 from ..pipeline import Pipeline
 from ..protocol.text import plain, shell
@@ -102,9 +101,6 @@ class Watch:
         is_unread = self._view.out.is_gone and not (self.pipeline.recording or self._view.metrics)
         return bool(self._signals) or now >= self._ends_at or is_unread
 
-    def take(self, events: list[Event]) -> None:
-        self.pipeline.feed(events)
-
     def conclude(self, unrecorded_hint: str) -> int:
         """Prints the summary, and returns the exit status."""
         options = self._options
@@ -123,7 +119,3 @@ def next_command(recording: RecordingOptions | None) -> str:
         return ""
     parts = "*" if recording.rotate_bytes else ""
     return f"probe report {shell(str(recording.path))}{parts} --html report.html"
-
-
-# Until decode.py has taken the new names.
-Wishes = WatchOptions
