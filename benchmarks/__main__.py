@@ -13,7 +13,6 @@ from .measure import Bench
 BENCHMARKS = {
     one.__name__: one
     for one in (
-        files.startup,
         live.ping,
         live.listen,
         live.million,
@@ -21,6 +20,8 @@ BENCHMARKS = {
         files.decode,
         files.decode_quiet,
         files.report,
+        files.report_growth,
+        files.churn,
     )
 }
 

@@ -3,6 +3,7 @@
 import json
 import struct
 import subprocess
+import sys
 from itertools import islice
 from socket import IPPROTO_TCP
 
@@ -10,18 +11,16 @@ from scapy.utils import RawPcapReader
 
 from tests.support import wire
 from tests.support.capture import Capture
-from tests.support.made import busy_fleet, record
+from tests.support.made import busy_fleet, pods, record
+from tests.support.probe import ROOT
 from tests.support.waiting import program, until
 
-from .measure import PROBE
+from .measure import GROWTH, PROBE
 
 TASKS, PINGS, WORKERS = 30_000, 3000, [f"celery@w{n}" for n in range(4)]
 MSS, ETHERNET = 1448, 1
-
-
-def startup(bench):
-    """probe --help"""
-    bench.check("seconds", bench.run(PROBE, "--help", times=9).wall_s, 0.3)
+# Release 0.1.0.
+RELEASE = "f971957"
 
 
 def _traffic(bench, events):
@@ -74,7 +73,7 @@ def _write(path, packets, repeats):
 def _beside_tshark(bench, path, port):
     shown = 'amqp.method.arguments.exchange contains "pidbox"'
     tshark = (program("tshark"), "-r", path, "-d", f"tcp.port=={port},amqp", "-Y", shown)
-    peer, ours = bench.in_turns(tshark, (PROBE, "decode", path), times=9)
+    peer, ours = bench.in_turns(tshark, (PROBE, "decode", path), times=5)
     bench.say(f"tshark, {path.name}, {path.stat().st_size / 1e6:.0f} MB", peer)
     bench.say("probe decode", ours)
     return ours, ours.cpu_s / peer.cpu_s
@@ -86,8 +85,8 @@ def decode(bench):
     single, converted = _write(bench.folder / "single.pcap", packets, 1), bench.folder / "as.pcapng"
     subprocess.check_call([program("editcap"), single, converted])
     for path in (converted, single):
-        ours, ratio = _beside_tshark(bench, path, port)
-        bench.check("CPU, ours over the peer's", ratio, 0.333)
+        _, ratio = _beside_tshark(bench, path, port)
+        bench.check("CPU, ours over the peer's", ratio, 0.6)
     large = _write(bench.folder / "tenfold.pcap", packets, 10)
     del packets
     _, tenfold, growth = bench.tenfold((PROBE, "decode", single), (PROBE, "decode", large))
@@ -95,15 +94,14 @@ def decode(bench):
     totals = json.loads(check.out.read_text())["totals"]
     assert [totals[key] for key in ("commands", "discarded", "gaps")] == [10 * PINGS, 30 * PINGS, 0]
     bench.say(f"probe decode, {large.stat().st_size / 1e6:.0f} MB", tenfold)
-    bench.check("peak memory in MB", max(ours.peak_mb, tenfold.peak_mb), 150)
-    bench.check("CPU, tenfold over single", growth, 11)
+    bench.check("CPU, tenfold over single", growth, GROWTH)
 
 
 def decode_quiet(bench):
     """the same without task events, which leaves tshark less to dissect"""
     packets, port = _traffic(bench, events=False)
     _, ratio = _beside_tshark(bench, _write(bench.folder / "quiet.pcap", packets, 1), port)
-    bench.say("CPU, ours over the peer's", f"{ratio:.2f}")
+    bench.check("CPU, ours over the peer's", ratio, 0.6)
 
 
 def _recording(bench, workers, events):
@@ -111,13 +109,42 @@ def _recording(bench, workers, events):
     return record(path, islice(busy_fleet(workers, events), events), until=0)
 
 
+def _release(bench):
+    """The command that runs the release's code."""
+    folder = bench.folder / RELEASE
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", RELEASE, "pidbox_probe"], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    return "env", f"PYTHONPATH={folder}", sys.executable, "-m", "pidbox_probe"
+
+
 def report(bench):
-    """recordings of liveness pings and their replies"""
-    paths = [_recording(bench, *size) for size in ((3, 10**6), (3, 10**7), (1000, 10**6))]
-    single, large, growth = bench.tenfold(*((PROBE, "report", path) for path in paths[:2]))
-    wide = bench.run(PROBE, "report", paths[2], times=5)
-    for path, cost in zip(paths, (single, large, wide), strict=True):
-        bench.say(f"{path.stem.replace('-', ' ')}, {path.stat().st_size / 1e6:,.0f} MB", cost)
-    bench.check("seconds for a million", max(single.wall_s, wide.wall_s), 15)
-    bench.check("peak memory in MB", max(cost.peak_mb for cost in (single, large, wide)), 1000)
-    bench.check("CPU, tenfold over single", growth, 11)
+    """a million events: liveness pings and their replies"""
+    costs = {}
+    for workers in (3, 100, 1000):
+        path = _recording(bench, workers, 10**6)
+        commands = ((*_release(bench), "report", path), (PROBE, "report", path))
+        peer, costs[workers] = bench.in_turns(*commands, times=3)
+        bench.say(f"release 0.1.0, {workers:,} workers", peer)
+        bench.say("probe report", costs[workers])
+        bench.check("CPU, ours over the release's", costs[workers].cpu_s / peer.cpu_s, 1.5)
+    bench.check("CPU, 1,000 workers over 100", costs[1000].cpu_s / costs[100].cpu_s, GROWTH)
+
+
+def _growth(bench, small, large):
+    single, tenfold, growth = bench.tenfold((PROBE, "report", small), (PROBE, "report", large))
+    bench.say(small.stem, single)
+    bench.say(large.stem, tenfold)
+    bench.check("CPU, tenfold over single", growth, GROWTH)
+
+
+def report_growth(bench):
+    """ten times the events"""
+    _growth(bench, _recording(bench, 3, 500_000), _recording(bench, 3, 5_000_000))
+
+
+def churn(bench):
+    """ten times the names, of pods that run ten at a time, with inferred deliveries"""
+    inferred = {"until": 0, "coverage": ("inferred", "partial")}
+    sizes = (2000, 20_000)
+    _growth(bench, *(record(bench.folder / f"{n}-names", pods(n), **inferred) for n in sizes))

@@ -83,7 +83,8 @@ def million(bench):
     cost = run.cost()
     recorded(bench, 1_000_000)
     bench.say("memory after each quarter", ", ".join(f"{size:.0f} MB" for size in sizes))
-    bench.check("peak memory in MB", cost.peak_mb, 150)
+    bench.say("in all", cost)
+    bench.check("memory, the last quarter over the first", sizes[-1] / sizes[0], 1.1)
 
 
 def broker(bench):

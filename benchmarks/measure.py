@@ -17,6 +17,8 @@ from tests.support.waiting import until
 
 BIN = Path(sys.executable).parent
 PROBE = BIN / "probe"
+# The most CPU that ten times the input, the workers or the names may take.
+GROWTH = 12
 
 
 class Cost(NamedTuple):

@@ -12,7 +12,8 @@ from kombu.utils.json import dumps
 class Channel(filesystem.Channel):  # type: ignore[misc]
     def _put(self, queue: str, payload: Any, **_: Any) -> None:
         # kombu writes in place, so a reader may take a file that is still empty.
-        folder, stem = Path(self.data_folder_out), f"{time.time_ns()}_{os.getpid()}"
+        folder = Path(self.data_folder_out)
+        stem = f"{time.time_ns()}_{os.getpid()}"
         draft = folder / stem
         draft.write_text(dumps(payload))
         draft.rename(folder / f"{stem}.{queue}.msg")

@@ -30,20 +30,23 @@ _NOTED = msgspec.json.Decoder(Delivery | Reply | Undecoded | Mailbox)
 
 class Fleet:
     def __init__(self, venue: Venue, folder: Path) -> None:
-        self.venue, self._folder = venue, folder
+        self.venue = venue
+        self._folder = folder
         self.app = Celery("lesson", set_as_current=False, fixups=[])
         self.app.conf.update(venue.settings)
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
         self.seen: list[Event] = []
         # What the tap took from the exchange, as kombu gave it.
         self.tapped: list[Any] = []
-        self._journal, self._read_bytes = folder / "journal", 0
+        self._journal = folder / "journal"
+        self._read_bytes = 0
         self._journal.touch()
         self._failure: Exception | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        stopping, is_bound = threading.Event(), threading.Event()
+        stopping = threading.Event()
+        is_bound = threading.Event()
         tap = threading.Thread(target=self._tap, args=(is_bound, stopping), daemon=True)
         with ExitStack() as stack:
             stack.callback(kombu.pools.reset)

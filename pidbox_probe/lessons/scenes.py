@@ -51,7 +51,8 @@ def fanout(stage: Stage) -> None:
     stage.say(f"{len(received)} received it, and {len(answered)} answered: {some(answered)}.")
     stage.ask("Why? This is the message, as the tap took it from the exchange:")
     message = stage.fleet.tapped[-1]
-    body, route = message.decode(), message.delivery_info
+    body = message.decode()
+    route = message.delivery_info
     stage.show(
         f"exchange     {route['exchange']}",
         f"routing key  {route['routing_key']!r}",
@@ -102,7 +103,8 @@ def replies(stage: Stage) -> None:
 
 def liveness(stage: Stage) -> None:
     _start(stage, *WORKERS)
-    n, broker = len(WORKERS), stage.fleet.venue.broker
+    n = len(WORKERS)
+    broker = stage.fleet.venue.broker
     stage.ask(f"A liveness probe pings each of the {n} by name, once. How many deliveries is that?")
     for worker in WORKERS:
         _ping(stage, worker)
@@ -161,7 +163,8 @@ def prefetch(stage: Stage) -> None:
 
 
 def _take_tasks(stage: Stage, worker: str, which: str, settings: dict[str, Any]) -> tuple[int, ...]:
-    fleet, queue = stage.fleet, stage.fleet.venue.queue(which)
+    fleet = stage.fleet
+    queue = fleet.venue.queue(which)
     fleet.hold(TASKS, queue)
     # On the embedded broker, only a thread pool answers while all its slots are busy.
     fleet.start(worker, pool="threads", task_default_queue=queue, **settings)

@@ -18,11 +18,11 @@ from celery.worker.consumer.mingle import Mingle
 from kombu import serialization
 from kombu.pidbox import Node
 
-from ..events import Command, Delivery, Event, Mailbox
+from ..events import Command, Delivery, Event, Mailbox, Source
 from ..protocol import pidbox
 from ..protocol.messages import Message
 
-SOURCE = "lesson"
+SOURCE = Source.LESSON
 
 
 def from_kombu(message: Any) -> Message:
@@ -35,10 +35,13 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
         with journal.open("ab", buffering=0) as file:
             file.write(msgspec.json.encode(event) + b"\n")
 
-    receive, reply = Node.handle_message, Node.reply
+    receive = Node.handle_message
+    reply = Node.reply
 
     def on_receive(node: Any, body: Any, message: Any) -> Any:
-        seen = pidbox.command(time.time(), "delivery", namespace, from_kombu(message), via=name)
+        seen = pidbox.command(
+            time.time(), Source.DELIVERY, namespace, from_kombu(message), via=name
+        )
         if isinstance(seen, Command):
             note(Delivery(seen.t, SOURCE, name, seen))
         return receive(node, body, message)
@@ -53,7 +56,8 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
         # On Redis a worker subscribes only in its event loop, which also runs this timer.
         sender.timer.call_after(0.2, lambda: note(Mailbox(time.time(), SOURCE, name, exists=True)))
 
-    Node.handle_message, Node.reply = on_receive, on_reply
+    Node.handle_message = on_receive
+    Node.reply = on_reply
     signals.worker_ready.connect(on_ready, weak=False)
 
 
@@ -65,7 +69,8 @@ def _end_with_parent() -> None:
 def main() -> None:
     orders = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    name, folder = orders["name"], Path(orders["folder"])
+    name = orders["name"]
+    folder = Path(orders["folder"])
     # With DJANGO_SETTINGS_MODULE set, Celery's fixup would load the user's project.
     app = Celery("lesson", fixups=[])
     app.conf.update(orders["settings"])

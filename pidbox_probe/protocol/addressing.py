@@ -33,7 +33,8 @@ def read(body: dict[Any, Any]) -> Addressing:
             return Addressing(pattern="", matcher=UNJUDGED)
         names = tuple([values.name(item) or "" for item in destination if isinstance(item, str)])
         return Addressing(names) if names else Addressing(pattern="", matcher=NOBODY)
-    pattern, matcher = body.get("pattern"), body.get("matcher")
+    pattern = body.get("pattern")
+    matcher = body.get("matcher")
     return _pattern(pattern, values.name(matcher) or NOBODY) if pattern and matcher else EVERYONE
 
 

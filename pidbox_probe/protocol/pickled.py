@@ -54,7 +54,8 @@ def loads(data: bytes) -> Any:
         if number > MAX_OPCODES:
             raise ValueError("too many opcodes")
         if pickletools.markobject in opcode.stack_before:
-            marked, stack = stack, marks.pop()
+            marked = stack
+            stack = marks.pop()
             _apply_marked(op, marked, stack)
         elif op in _LITERALS or op == "GLOBAL":
             stack.append(bytes(argument) if op == "BYTEARRAY8" else argument)
