@@ -117,5 +117,7 @@ class RedisSender(Sender):
 
     def close(self) -> None:
         with suppress(RedisError, OSError, ProbeError):
+            # After a signal in BRPOP, redis-py before 4.5.5 would read its answer as the next one.
+            self._client.connection_pool.disconnect()
             self._unbind()
         self._server.close()
