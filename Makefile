@@ -25,9 +25,10 @@ test-full: $(VENV)/.dev test-tools
 	$(MAKE) test-lowest fuzz
 
 # The tests of `make test`, on the oldest Python and libraries that pyproject.toml allows.
+# The generated pages are left out, since each click words its help a little differently.
 test-lowest: $(VENV)/.dev test-tools
 	PATH="$(abspath $(BIN)):$$PATH" scripts/install-lowest $(LOWEST)
-	$(LOWEST)/bin/pytest -n 3
+	$(LOWEST)/bin/pytest -n 3 -k 'not generated_page'
 
 # Installs both distributions outside the checkout, and runs them.
 test-install: $(VENV)/.dev
