@@ -44,6 +44,18 @@ def test_both_legs(name, from_start):
     assert note.startswith("10.5.0.1:5000 is a proxy for 127.0.0.1:") and "twice" not in note
 
 
+def test_a_proxy_that_shows_long_after_the_first_connections():
+    broker = sample("fanout")[0].target
+    workers = {s.target for s in sample("fanout") if s.source == broker and b'"method"' in s.data}
+    start = sample("fanout")[midstream("fanout")].t
+    # Times are stretched so that the workers have been read for a while when the callers come.
+    slow = [s._replace(t=s.t + 10 * (s.t >= start)) for s in sample("fanout")]
+    early = {s.source for s in sample("fanout") if s.t < start} | workers
+    reading = read(wire.packets(proxied("fanout", slow, lambda port: port not in early)))
+    assert reading.figures == read(wire.packets(slow)).figures
+    assert "is a proxy for" in reading.notes[0]
+
+
 def redirected(name, start, is_captured):
     """A sidecar's leg: requests show the address that they were sent to, answers the broker's."""
     broker = ("127.0.0.1", sample(name)[0].target)

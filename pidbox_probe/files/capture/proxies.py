@@ -15,8 +15,9 @@ A Redis server repeats every publish to its replicas, so those connections are l
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -89,6 +90,8 @@ class Proxies:
         self._events = events
         self._is_waiting = False
         self._wait_until = -inf
+        # By leg: its list of sinks, and what that held before its readers were put there.
+        self._bypassed: dict[Leg, tuple[list[Sink], list[Sink]]] = {}
         # By protocol: the addresses that all connections have in common.
         self._common: dict[str, set[str]] = {}
         # Time, weight in bytes, method and arguments.
@@ -108,9 +111,8 @@ class Proxies:
         leg.protocol = protocol
         if protocol not in self._common:
             self._common[protocol] = set(leg.ends)
-            self._wait_until = max(self._wait_until, t + WAIT_S)
+            self._wait(t + WAIT_S)
         self.compare_addresses(leg)
-        self._is_waiting |= t < self._wait_until
         if not self._is_waiting:
             self._mark_read(leg)
 
@@ -119,8 +121,7 @@ class Proxies:
         if leg.protocol:
             self._common[leg.protocol] &= leg.addresses
             if not self._common[leg.protocol]:
-                self._wait_until = inf
-                self._is_waiting = True
+                self._wait(inf)
 
     def call(self, t: float, method: Callable[..., None], *args: Any, size: int = 0) -> None:
         """Calls the method after all that came before it."""
@@ -131,21 +132,34 @@ class Proxies:
         self._queue.append((t, size + _OVERHEAD_BYTES, method, args))
         self.release(t)
 
-    def sink(self, leg: Leg, side: int, read: Sink) -> Sink:
-        """What takes one side's bytes on their way to `read`."""
-        is_redis = leg.protocol == "redis"
+    def sinks(self, leg: Leg, readers: Sequence[Sink]) -> list[Sink]:
+        """By side: what takes the leg's bytes on their way to its readers."""
+        sinks: list[Sink] = []
 
-        def take(t: float, data: bytes) -> None:
-            if is_redis and data.startswith(_REPLICA_SPEAKS, 2):
+        def take(side: int, t: float, data: bytes) -> None:
+            read = readers[side]
+            if leg.protocol == "redis" and data.startswith(_REPLICA_SPEAKS, 2):
                 leg.left_out_as = REPLICATION
             if self._is_waiting:
                 for publish in _unique_publishes(leg.protocol, data):
                     self._on_publish(t, leg, side, publish)
                 self.call(t, self._read_or_leave_out, leg, data, read, size=len(data))
             elif not leg.left_out_as:
+                if leg.protocol == "amqp":
+                    # There is nothing to look for until bytes wait again, so step out of the way.
+                    self._bypassed[leg] = (sinks, sinks.copy())
+                    sinks[:] = readers
                 read(t, data)
 
-        return take
+        sinks += [partial(take, side) for side in (0, 1)]
+        return sinks
+
+    def _wait(self, until: float) -> None:
+        self._wait_until = max(self._wait_until, until)
+        self._is_waiting = True
+        while self._bypassed:
+            _, (sinks, ours) = self._bypassed.popitem()
+            sinks[:] = ours
 
     def release(self, now: float) -> None:
         """Ends the waits that have run out by this time."""
@@ -216,6 +230,7 @@ class Proxies:
         return False
 
     def close(self, t: float, leg: Leg, is_one_way: bool, has_deliveries: bool) -> None:
+        self._bypassed.pop(leg, None)
         if not is_one_way:
             self._has_two_way_leg = True
         elif has_deliveries and not leg.left_out_as:

@@ -75,9 +75,8 @@ class Stream:
         self._reader = kind(self._peers, self._messages, self._on_damage)
         self._proxies.add(t, self._leg, protocol)
         self._proxies.call(t, self._report_early_gap)
-        self.sinks = [
-            self._proxies.sink(self._leg, side, self._reader.sides[side].feed) for side in (0, 1)
-        ]
+        readers = [self._reader.sides[side].feed for side in (0, 1)]
+        self.sinks = self._proxies.sinks(self._leg, readers)
 
     def _report_early_gap(self, _t: float) -> None:
         if self._early_gap:
