@@ -95,7 +95,8 @@ def test_an_unknown_link_type_is_named_once_and_the_rest_is_read(report):
 
 
 def test_file_formats(report):
-    raw, cooked = wire.packets(SEGMENTS), wire.packets(SEGMENTS, "cooked v2")
+    raw = wire.packets(SEGMENTS)
+    cooked = wire.packets(SEGMENTS, "cooked v2")
     two_interfaces = [pair[index % 2] for index, pair in enumerate(zip(raw, cooked, strict=True))]
     expected = report(wire.pcap(raw))
     assert report(wire.pcap(raw, ">", nano=True)) == expected
@@ -104,7 +105,8 @@ def test_file_formats(report):
 
 
 def test_pcapng_with_sections_comments_and_other_blocks(report):
-    raw, cooked = wire.packets(SEGMENTS), wire.packets(SEGMENTS, "cooked v2")
+    raw = wire.packets(SEGMENTS)
+    cooked = wire.packets(SEGMENTS, "cooked v2")
     # Long enough that some blocks lie across two reads.
     comment = b"\1\0\0\x10" + b"x" * 4096 + bytes(4)
     sections = (

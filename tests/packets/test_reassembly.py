@@ -46,7 +46,8 @@ def shaken(segment, chance):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("seed", range(15))
 def test_split_repeated_reordered_and_wrapped(name, seed):
-    chance, segments = random.Random(seed), sample(name)
+    chance = random.Random(seed)
+    segments = sample(name)
     # Each direction's numbers wrap somewhere in its first bytes.
     shift = {
         (s.source, s.target): -s.seq - chance.randrange(3000)
@@ -70,7 +71,8 @@ def test_byte_by_byte(name):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("seed", range(5))
 def test_packets_that_overtake_each_other(name, seed):
-    chance, segments = random.Random(seed), list(sample(name))
+    chance = random.Random(seed)
+    segments = list(sample(name))
     for at in chance.sample(range(len(segments) - 1), 60):
         first, second = segments[at : at + 2]
         if first.data and second.data:
@@ -111,7 +113,9 @@ def test_past_a_limit_it_records_a_gap_and_goes_on(monkeypatch):
 
 
 def test_work_behind_a_hole_grows_linearly(monkeypatch):
-    comparisons, ahead, heartbeat = [], tcp._ahead, b"\x08\0\0\0\0\0\0\xce"
+    comparisons = []
+    ahead = tcp._ahead
+    heartbeat = b"\x08\0\0\0\0\0\0\xce"
     monkeypatch.setattr(tcp, "_ahead", lambda *seqs: comparisons.append(0) or ahead(*seqs))
     client = wire.Segment(1.0, 50_000, 5672, 1, 1, 16, heartbeat)
     broker = client._replace(source=5672, target=50_000)
