@@ -70,6 +70,8 @@ class Pipeline:
         found = self._detectors.find(snapshot, unsettled)
         unlisted = {f"{id} findings": count for id, count in found.unlisted.items()}
         snapshot = replace(snapshot, forgotten=snapshot.forgotten | unlisted)
+        if outside := self.calls.timeline.outside(self.calls.selection):
+            snapshot = replace(snapshot, notes={("window", outside): 1} | snapshot.notes)
         return Result(snapshot, found.findings, found.present)
 
     def finish(self) -> Result:

@@ -6,7 +6,8 @@ from math import inf
 from msgspec.structs import replace
 
 from ..events import Coverage, Event, Gap, Record, Started, Stopped
-from .selection import Selection
+from ..protocol.text import timestamp
+from .selection import EVERYTHING, Selection
 
 KEPT_GAPS = 1000
 
@@ -66,8 +67,7 @@ class Timeline:
             self._spans[-1] = (self._spans[-1][0], t)
 
     def has_gap(self, start: float, end: float) -> bool:
-        if self.gap_count > KEPT_GAPS and start <= self._gaps[0].end:
-            # One of the gaps that are no longer kept may have been there.
+        if self.unlisted_gaps(start):
             return True
         return any(gap.start <= end and start <= gap.end for gap in reversed(self._gaps))
 
@@ -76,6 +76,30 @@ class Timeline:
         until = selection.until.seconds
         cut = ((max(start, since), min(end, until)) for start, end in self._spans if end > 0)
         return tuple((start, end) for start, end in cut if start <= end)
+
+    def outside(self, selection: Selection) -> str | None:
+        """Says so if the selected time has nothing in common with the time watched."""
+        watched = self.spans(EVERYTHING)
+        if not watched or self.spans(selection):
+            return None
+        since = selection.since.seconds
+        until = selection.until.seconds
+        start = min(start for start, _ in watched)
+        end = max(end for _, end in watched)
+        if since > until:
+            why = "--since is later than --until"
+        elif since > end:
+            why = "The time asked for begins after the input ends"
+        elif until < start:
+            why = "The time asked for ends before the input begins"
+        else:
+            why = "The time asked for lies in a gap, when nothing was watching"
+        return f"{why}. The input runs from {timestamp(start)} to {timestamp(end)}."
+
+    def unlisted_gaps(self, since: float) -> int:
+        """How many gaps that are no longer kept may have come after this time."""
+        dropped = self.gap_count - len(self._gaps)
+        return dropped if dropped and since <= self._gaps[0].end else 0
 
     def gaps(self, now: float) -> tuple[Interval, ...]:
         return tuple(_ended(gap, now) for gap in self._gaps)

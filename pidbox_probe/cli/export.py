@@ -3,6 +3,7 @@
 import io
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,10 @@ from ..calls.selection import Selection
 from ..errors import require
 from ..protocol.text import counted, plain
 from . import options
+
+if TYPE_CHECKING:
+    from ..accounting.snapshot import Snapshot
+    from ..reports.tables import Tables
 
 
 @click.command("export", short_help="Write a table as CSV or Parquet.")
@@ -24,7 +29,7 @@ from . import options
 @options.force
 @click.option(
     "--table",
-    type=click.Choice(["calls", "deliveries", "replies", "consumers"]),
+    type=click.Choice(["calls", "deliveries", "replies", "consumers", "history"]),
     default="calls",
     show_default=True,
 )
@@ -41,11 +46,9 @@ def command(
     """
     require("pandas", None, "probe export")
     from ..files.recording import new_file
-    from ..reports.call_log import CallLog
-    from ..reports.tables import Tables
     from ..views import export, words
     from ..views.output import Output
-    from .reading import check_output, read
+    from .reading import check_output
 
     is_parquet = output.suffix.lower() == ".parquet"
     is_piped = str(output) == "-"
@@ -53,9 +56,8 @@ def command(
         require("pyarrow", "parquet", "Parquet")
     if not is_piped:
         check_output(output, files, force)
-    call_log = CallLog()
-    snapshot = read(files, selection, call_log).snapshot
-    frame = getattr(Tables(call_log.entries, snapshot), table)
+    tables, snapshot = _read(files, selection, table)
+    frame = getattr(tables, table)
     if is_piped:
         export.write_csv(frame, text := io.BytesIO())
         Output(sys.stdout).write(text.getvalue().decode().removesuffix("\n"))
@@ -65,3 +67,26 @@ def command(
         click.echo(plain(f"Wrote {counted(len(frame), 'row')} to {output}."), err=True)
     for loss in words.losses(snapshot):
         click.echo(plain(loss), err=True)
+
+
+def _read(files: tuple[str, ...], selection: Selection, table: str) -> "tuple[Tables, Snapshot]":
+    """Keeps only what this table needs."""
+    from ..pipeline import Pipeline
+    from ..reports.call_log import CallLog
+    from ..reports.history.change import Change
+    from ..reports.history.history import History
+    from ..reports.tables import Tables
+    from .reading import read, read_into
+
+    if table != "history":
+        call_log = CallLog()
+        snapshot = read(files, selection, call_log).snapshot
+        return Tables(call_log.entries, snapshot), snapshot
+    changes: list[Change] = []
+    pipeline = Pipeline(Selection(namespace=selection.namespace))
+    history = History(pipeline.calls, changes.append, selection)
+    snapshot = read_into(pipeline, files).snapshot
+    history.finish()
+    if outside := pipeline.calls.timeline.outside(history.selection):
+        click.echo(outside, err=True)
+    return Tables([], snapshot, changes), snapshot

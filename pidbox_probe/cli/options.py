@@ -1,50 +1,26 @@
 """Options that several commands share."""
 
-import math
 import re
 from collections.abc import Callable
-from datetime import datetime, timezone
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..calls.selection import Moment, Selection
+from ..calls.selection import Selection
+from .times import moment
+from .times import seconds as seconds
 
 Command = Callable[..., Any]
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
-_LONGEST_S = 10**9
-
-
-def _quantity(text: str, units: dict[str, int]) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]?)", text.strip().lower())
-    return float(match[1]) * units[match[2]] if match and match[2] in units else math.nan
-
-
-def seconds(text: str) -> float:
-    if not 0 < (value := _quantity(str(text), _SECONDS)) < _LONGEST_S:
-        raise click.BadParameter("give a time above 0, such as 2.5, 90s, 10m or 2h.")
-    return value
 
 
 def size(text: str) -> int:
-    if not 1000 <= (value := _quantity(text.lower().removesuffix("b"), _BYTES)) < 10**15:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmg]?)b?", text.strip().lower())
+    if not match or not 1000 <= (value := float(match[1]) * _BYTES[match[2]]) < 10**15:
         raise click.BadParameter("give a size of 1kB or more, such as 500kB, 100MB or 2GB.")
     return int(value)
-
-
-def moment(text: str) -> Moment:
-    if (value := _quantity(text, _SECONDS)) >= 0:
-        return Moment(value, relative=value < _LONGEST_S)
-    try:
-        at = datetime.fromisoformat(re.sub(r"Z$| UTC$", "+00:00", text))
-    except ValueError:
-        raise click.BadParameter(
-            "give a time such as 2026-01-31T14:05:00, or 90s from the start."
-        ) from None
-    return Moment((at if at.tzinfo else at.replace(tzinfo=timezone.utc)).timestamp())
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -71,24 +47,31 @@ def _filters(verb: str) -> Callable[[Command], Command]:
     )
 
 
-def selection(command: Command) -> Command:
-    """Adds the options that narrow a report, and passes them as `selection`."""
-    when = "an ISO time (UTC unless it names a zone), or a time from the start such as 90s."
+def narrowing(verb: str) -> Callable[[Command], Command]:
+    """Adds the options that narrow what is read, and passes them as `selection`."""
+    since_help = (
+        'Start at an ISO time, at "1h ago" or -1h, at "yesterday 14:05" or "last tuesday", or at '
+        "90s from the start. Times are UTC unless they name a zone."
+    )
 
-    @click.option("--since", type=moment, metavar="TIME", help=f"Start at {when}")
-    @click.option("--until", type=moment, metavar="TIME", help="End at this time.")
-    @_filters("Count")
-    @click.option("--namespace", help="Count only this control_exchange.")
-    @wraps(command)
-    def with_selection(
-        methods: tuple[str, ...], workers: tuple[str, ...], namespace: str | None, **rest: Any
-    ) -> Any:
-        ends = {name: end for name in ("since", "until") if (end := rest.pop(name))}
-        return command(selection=Selection(methods, workers, namespace, **ends), **rest)
+    def add_options(command: Command) -> Command:
+        @click.option("--since", type=moment, metavar="TIME", help=since_help)
+        @click.option("--until", type=moment, metavar="TIME", help="End at this time.")
+        @_filters(verb)
+        @click.option("--namespace", help=f"{verb} only this control_exchange.")
+        @wraps(command)
+        def with_selection(
+            methods: tuple[str, ...], workers: tuple[str, ...], namespace: str | None, **rest: Any
+        ) -> Any:
+            ends = {name: end for name in ("since", "until") if (end := rest.pop(name))}
+            return command(selection=Selection(methods, workers, namespace, **ends), **rest)
 
-    return with_selection
+        return with_selection
+
+    return add_options
 
 
+selection = narrowing("Count")
 FILE = click.Path(path_type=Path, readable=False)
 files = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 force = click.option("--force", is_flag=True, help="Replace an existing output file.")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..calls.model import Listener
@@ -26,19 +26,27 @@ def check_output(output: Path, inputs: Sequence[str], force: bool) -> None:
     check_free(output, force)
 
 
-def with_progress(inputs: Inputs, wanted: bool = True) -> Iterator[list[Event]]:
-    if not (wanted and inputs.size >= LONG_BYTES and sys.stderr.isatty()):
-        yield from inputs.batches()
-        return
-    from rich.console import Console
-    from rich.progress import Progress
+def with_progress(
+    inputs: Inputs, wanted: bool = True, until: Callable[[], bool] = lambda: False
+) -> Iterator[list[Event]]:
+    batches = inputs.batches()
+    if wanted and inputs.size >= LONG_BYTES and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("reading", total=inputs.size)
-        for batch in inputs.batches():
-            bar.update(task, completed=inputs.bytes_read)
-            yield batch
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("reading", total=inputs.size)
+            for batch in batches:
+                bar.update(task, completed=inputs.bytes_read)
+                yield batch
+                if until():
+                    break
+    yield from batches
+
+
+def read_into(pipeline: Pipeline, files: Sequence[str]) -> Result:
+    return pipeline.run(with_progress(Inputs(files, pipeline.calls.selection.namespace)))
 
 
 def read(files: Sequence[str], selection: Selection, *listeners: Listener) -> Result:
-    return Pipeline(selection, listeners).run(with_progress(Inputs(files, selection.namespace)))
+    return read_into(Pipeline(selection, listeners), files)

@@ -18,3 +18,5 @@ STATE_CHANGES = frozenset(
         "disable_events",
     }
 )
+REVOKES_BY_ID = frozenset({"revoke", "terminate"})
+REVOKES = REVOKES_BY_ID | {"revoke_by_stamped_headers"}

@@ -1,8 +1,8 @@
-"""CallJoiner, deliveries, replies and consumers as pandas tables."""
+"""Calls, deliveries, replies, consumers and the history as pandas tables."""
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..files.inputs import Inputs
 from ..pipeline import Pipeline
 from ..protocol.addressing import describe
 from .call_log import CallLog, Entry
+from .history.change import Change
+from .history.history import History
 
 _TEXT = "string"
 _COUNT = "Int64"
@@ -43,6 +45,13 @@ _CONSUMERS = {
     **dict.fromkeys(("ack_p50_s", "ack_p95_s", "ack_p99_s", "acks_per_s"), _REAL),
     "closed": _TEXT,
 }
+_HISTORY = {
+    "time": "time",
+    **dict.fromkeys(("what", "to", "details", "call_id", "task_ids"), _TEXT),
+    "task_ids_cut": _COUNT,
+    **dict.fromkeys(("sender", "user", "address", "connection", "behind"), _TEXT),
+    **dict.fromkeys(("reached", "addressed", "coverage", "effect"), _TEXT),
+}
 
 Row = tuple[Any, ...]
 
@@ -61,7 +70,10 @@ class Tables:
     `call` numbers the commands, and joins `calls`, `deliveries` and `replies`.
     """
 
-    def __init__(self, entries: list[Entry], snapshot: Snapshot) -> None:
+    def __init__(
+        self, entries: list[Entry], snapshot: Snapshot, changes: Sequence[Change] = ()
+    ) -> None:
+        self._changes = changes
         self._entries = entries
         self._snapshot = snapshot
 
@@ -107,6 +119,26 @@ class Tables:
         """A row for each AMQP consumer in a capture."""
         return _frame((astuple(window.row) for window in self._snapshot.windows), _CONSUMERS)
 
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row for each state-changing command, and each worker that joined or left."""
+        return _frame(map(_change, self._changes), _HISTORY)
+
+
+def _json_list(items: tuple[str, ...] | None) -> str | None:
+    return None if items is None else json.dumps(items)
+
+
+def _change(change: Change) -> Row:
+    return (
+        *(change.time, change.what, change.to, change.details, change.call),
+        *(_json_list(change.task_ids or None), change.task_ids_cut),
+        *(change.sender, change.user, change.address, change.connection),
+        _json_list(change.behind or None),
+        *(_json_list(change.reached), _json_list(change.addressed)),
+        *(change.coverage, change.effect),
+    )
+
 
 def _call(entry: Entry) -> Row:
     call = entry.call
@@ -127,5 +159,9 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Tables:
     """Reads recordings or captures. Raises `ProbeError` for a file that is neither."""
     call_log = CallLog()
     inputs = Inputs([os.fspath(one) for one in (path, *more)])
-    result = Pipeline(listeners=[call_log]).run(inputs.batches())
-    return Tables(call_log.entries, result.snapshot)
+    pipeline = Pipeline(listeners=[call_log])
+    changes: list[Change] = []
+    history = History(pipeline.calls, changes.append)
+    result = pipeline.run(inputs.batches())
+    history.finish()
+    return Tables(call_log.entries, result.snapshot, changes)

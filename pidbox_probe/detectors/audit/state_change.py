@@ -13,9 +13,7 @@ from ...accounting.occurrences import NEVER, Occurrences
 from ...accounting.snapshot import Snapshot
 from ...calls.joiner import CallJoiner
 from ...calls.model import Call
-from ...events import (
-    Command,
-)
+from ...events import Command
 from ...protocol.addressing import describe
 from ...protocol.methods import STATE_CHANGES
 from ...protocol.text import clip, counted, shell, timestamp
@@ -67,8 +65,8 @@ class StateChange(Detector):
                 f"{clip(last['to'], 80)}{sender}.",
                 evidence={"method": method, "commands": count, "trail": list(changes.trail)},
                 remedy=remedy(
-                    "Check that it was meant. To list each one from a recording:",
-                    shell("probe", "export", "FILE", "--method", method, "-o", "changes.csv"),
+                    "Check that it was meant. To see each one's sender and effect:",
+                    shell("probe", "history", "FILE", "--method", method),
                 ),
                 seen=changes.seen,
             )

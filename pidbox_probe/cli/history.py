@@ -1,0 +1,70 @@
+"""probe history"""
+
+import sys
+
+import click
+
+from ..calls.selection import Selection
+from . import options
+
+
+@click.command("history", short_help="List what changed the fleet, and who did it.")
+@options.files
+@click.option(
+    "--task",
+    "tasks",
+    multiple=True,
+    metavar="ID",
+    help="List only the revokes of this task. May be repeated.",
+)
+@options.narrowing("List")
+@options.as_json
+def command(
+    files: tuple[str, ...], tasks: tuple[str, ...], selection: Selection, as_json: bool
+) -> None:
+    """Lists each state-changing command, and each worker that joined or left, oldest first.
+
+    FILES are recordings or captures. --method also takes `joined` and `left`.
+
+    \b
+    Examples:
+      probe history captures/fanout.pcap
+      probe history control.jsonl* --task 5f3c0c1e-8f0b-4c57-9d0a-0b6f3c1f7a42
+      probe history control.jsonl* --method shutdown --since "2h ago"
+    """
+    from ..calls.joiner import CallJoiner
+    from ..files.inputs import Inputs
+    from ..reports.history.change import Change
+    from ..reports.history.history import History
+    from ..views.history import Closing, HistoryJson, HistoryText
+    from ..views.output import Output
+    from .reading import with_progress
+
+    tasks = tuple(task.strip() for task in tasks)
+    if "" in tasks:
+        raise click.UsageError("--task needs a task's id.")
+    inputs = Inputs(files, selection.namespace)
+    out = Output(sys.stdout)
+    rows = (HistoryJson if as_json else HistoryText)(out.write)
+    closing = Closing()
+
+    def show(change: Change) -> None:
+        rows.add(change)
+        closing.add(change)
+
+    calls = CallJoiner()
+    history = History(calls, show, selection, tasks)
+    # Rows that are written to the terminal would tear the bar, so it ends with the first.
+    for batch in with_progress(inputs, until=lambda: out.is_terminal and closing.rows > 0):
+        calls.feed(batch)
+        if out.is_gone:
+            return
+    calls.finish()
+    calls.timeline.extend(calls.now)
+    history.finish()
+    rows.finish()
+    said = closing.lines(history, calls.timeline, tasks)
+    if as_json:
+        Output(sys.stderr).write(*said)
+    else:
+        out.write(*([""] if closing.rows else []), *said)

@@ -1,0 +1,124 @@
+"""What was seen to follow a command. A reply that is missing is never read as a refusal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ...calls.model import Call, Reach
+from ...calls.roster import START_UP_S
+from ...events import Command, Reply
+from ...protocol import values
+from ...protocol.addressing import addressed
+from ...protocol.methods import REVOKES
+from ...protocol.text import clip, counted, duration, some
+from .change import JOINED, LEFT
+from .membership import Move
+
+# A warm shutdown waits for the running tasks.
+SHUTDOWN_S = 600.0
+# How long a worker remembers a revoke, by Celery's default.
+REVOKE_S = 3 * 3600.0
+MAX_STARTED_LATER = 100
+MAX_ANSWER_CHARS = 200
+
+
+@dataclass(slots=True)
+class Effects:
+    """`confirmed` and `refused` hold each worker's own words."""
+
+    confirmed: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+    left: dict[str, Move] = field(default_factory=dict)
+    started_later: dict[str, Move] = field(default_factory=dict)
+
+    def add_reply(self, reply: Reply) -> None:
+        result = values.table(reply.result)
+        if "error" in result:
+            self.refused[reply.worker] = clip(str(result["error"]), MAX_ANSWER_CHARS)
+        elif "ok" in result:
+            self.confirmed[reply.worker] = clip(str(result["ok"]), MAX_ANSWER_CHARS)
+
+    def add_moves(self, command: Command, reach: Reach, moves: Iterable[Move]) -> None:
+        """`moves` are those after the command, oldest first."""
+        if command.method == "shutdown":
+            self._add_departures(command, reach, moves)
+        elif command.method in REVOKES:
+            self._add_arrivals(command, reach, moves)
+
+    def _add_departures(self, command: Command, reach: Reach, moves: Iterable[Move]) -> None:
+        replaced = set()
+        for move in moves:
+            if move.t > command.t + SHUTDOWN_S:
+                return
+            name = move.member.name
+            if move.what == JOINED and move.is_fresh_start:
+                replaced.add(name)
+            elif move.what == LEFT and move.is_observed and name not in replaced:
+                is_known = reach.basis != "unknown" and not reach.unnamed
+                if name in reach.handled or (not is_known and _is_for(command, move)):
+                    self.left.setdefault(name, move)
+
+    def _add_arrivals(self, command: Command, reach: Reach, moves: Iterable[Move]) -> None:
+        for move in moves:
+            if move.t > command.t + REVOKE_S or len(self.started_later) >= MAX_STARTED_LATER:
+                return
+            if not (move.is_fresh_start and _is_for(command, move)):
+                continue
+            # A worker's mailbox may open a moment before it announces itself.
+            may_have_got_it = move.t - command.t < START_UP_S and (
+                reach.basis != "observed" or reach.unnamed or move.member.name in reach.workers
+            )
+            if not may_have_got_it:
+                self.started_later.setdefault(move.member.name, move)
+
+    def in_words(self, call: Call, reach: Reach) -> str | None:
+        said = [*self._answers(call, reach), self._departures(call, reach), *self._arrivals()]
+        if reach.wanted == 0 and not call.replies:
+            basis = " (inferred)" if reach.basis == "inferred" else ""
+            said.insert(0, f"it reached no worker that it was for{basis}")
+        return "; ".join(filter(None, said)) or None
+
+    def _answers(self, call: Call, reach: Reach) -> list[str]:
+        said = []
+        answered = len(self.confirmed) + len(self.refused)
+        if self.confirmed:
+            of = f" of {reach.wanted:,}" if (reach.wanted or 0) >= answered else ""
+            said.append(f"{len(self.confirmed):,}{of} confirmed{_quoted(self.confirmed)}")
+        if self.refused:
+            said.append(f"{some(self.refused)} refused{_quoted(self.refused)}")
+        unheard = reach.handled.difference(self.confirmed, self.refused, call.repliers)
+        if answered and unheard:
+            doubt = "" if call.reply_coverage == "complete" else ", but not all were visible"
+            said.append(f"no reply was seen from {some(unheard)}{doubt}")
+        return said
+
+    def _departures(self, call: Call, reach: Reach) -> str:
+        if not self.left:
+            return ""
+        last_s = duration(max(move.t for move in self.left.values()) - call.t)
+        when = f"{last_s} later" if len(self.left) == 1 else f"within {last_s}"
+        others = reach.handled.difference(self.left)
+        rest = f"; not seen to leave: {some(others)}" if others else ""
+        return f"{some(self.left)} left {when}{rest}"
+
+    def _arrivals(self) -> list[str]:
+        later = self.started_later
+        mingled = [name for name, move in later.items() if move.member.hello_t]
+        alone = later.keys() - mingled
+        said = []
+        if alone:
+            said.append(f"{some(alone)} started later and never got this revoke")
+        if mingled:
+            said.append(f"{some(mingled)} started later, and may have learnt of it from a peer")
+        if len(later) >= MAX_STARTED_LATER:
+            said.append(f"only the first {counted(len(later), 'start')} were looked at")
+        return said
+
+
+def _is_for(command: Command, move: Move) -> bool:
+    member = move.member
+    return not member.is_outsider and bool(addressed(command.to, frozenset({member.name})))
+
+
+def _quoted(words_by_worker: dict[str, str]) -> str:
+    words = set(words_by_worker.values())
+    return f' ("{words.pop()}")' if len(words) == 1 else ""
