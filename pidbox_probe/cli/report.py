@@ -13,11 +13,15 @@ from . import options
 
 if TYPE_CHECKING:
     from ..detectors.finding import Severity
+    from ..pipeline import Result
+    from ..reports.call_log import Sample
+    from ..views.text_tables import TextTable
 
 
 @click.command("report", short_help="Analyse recordings and captures.")
 @options.files
 @options.as_json
+@click.option("--details", is_flag=True, help="Every finding whole, and every table.")
 @click.option("--html", type=options.FILE, help="Also write a page that opens offline.")
 @options.force
 @click.option(
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 def command(
     files: tuple[str, ...],
     as_json: bool,
+    details: bool,
     html: Path | None,
     force: bool,
     forecast: int | None,
@@ -83,19 +88,41 @@ def command(
         more["baseline"] = comparison.compare(read(baseline, selection), result)
         extra.append(text_tables.comparison(more["baseline"]))
     if html:
-        from ..files.recording import new_file
-        from ..views.html import render
-
-        page = render(snapshot, findings, sample, extra).encode()
-        with new_file(html, force) as file:
-            file.write(page)
+        _write_page(html, force, files, selection, result, sample, extra)
     if as_json:
         out.write(document.document(snapshot, findings, **more))
     else:
-        out.write(summary.summary(snapshot, findings, out.is_terminal, extra))
+        out.write(summary.summary(snapshot, findings, out.is_terminal, extra, details))
     if html:
         click.echo(plain(f"Wrote {html}."), err=True)
     return int(bool(fail_on and reaches(findings, fail_on)))
+
+
+def _write_page(
+    path: Path,
+    force: bool,
+    files: tuple[str, ...],
+    selection: Selection,
+    result: "Result",
+    sample: "Sample",
+    extra: "list[TextTable]",
+) -> None:
+    from ..files.recording import new_file
+    from ..reports.call_log import CallLog
+    from ..views.html import render
+    from .reading import read
+
+    # Which calls the findings cite is known only now. A pipe cannot be read again.
+    cited = {call for finding in result.findings for call in finding.calls}
+    missing = cited.difference(entry.id for entry in sample.entries)
+    if missing and all(Path(file).is_file() for file in files):
+        call_log = CallLog(missing.__contains__)
+        read(files, selection, call_log)
+        sample.add_cited(entry for entry in call_log.entries if not entry.call.replies_only)
+    inputs = [Path(file).name for file in files]
+    page = render(result.snapshot, result.findings, sample, inputs, extra).encode()
+    with new_file(path, force) as file:
+        file.write(page)
 
 
 def _show_call(files: tuple[str, ...], selection: Selection, start: str, as_json: bool) -> int:

@@ -1,5 +1,6 @@
 """What a finding is."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -32,6 +33,11 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 def remedy(words: str, *commands: str) -> str:
     return "\n".join([words, *(f"    {command}" for command in commands)])
+
+
+def split_remedy(text: str) -> list[str]:
+    """Its steps, each with its words and its lines to paste."""
+    return re.split(r"\n(?! )", text)
 
 
 def reaches(findings: Iterable[Finding], severity: Severity) -> bool:

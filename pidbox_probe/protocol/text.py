@@ -18,6 +18,13 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def shorten(name: str, width: int) -> str:
+    """As `clip`, but a long name keeps its end too, which is where pods differ."""
+    name = clip(name, 300)
+    end = min(16, (width - 3) // 2)
+    return name if len(name) <= width else f"{name[: width - 3 - end]}...{name[-end:]}"
+
+
 def shell(*words: str) -> str:
     """A command line that is safe to paste into bash or zsh, whatever the words hold."""
     return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in words)

@@ -1,31 +1,27 @@
 """The data behind the page's charts, cut to a size that a browser can draw."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from math import ceil, floor, log10
 from typing import Any
 
-from ..accounting.snapshot import Snapshot
+from ..accounting.snapshot import Snapshot, WorkerRow
 from ..bounded import OTHER
-from ..protocol.addressing import describe
-from ..protocol.text import clip, counted
-from ..reports.call_log import Entry, Sample
+from ..protocol.text import counted, shorten, timestamp
+from ..reports.call_log import Sample
 
 MAX_BARS = 240
 MAX_METHODS = 8
 MAX_SENDERS = 5
 MAX_FANOUT_WORKERS = 12
 MAX_WORKERS = 40
-MAX_LANES = 24
 _BUCKETS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400)
 _BINS_A_DECADE = 8
 _FATES = ("received_known", "handled_known", "discarded_known")
 
 
-def label(text: str, width: int = 48) -> str:
-    """A long name keeps its end too, which is where pods differ."""
-    text = clip(text, 300)
-    return text if len(text) <= width else f"{text[: width - 19]}...{text[-16:]}"
+def label(text: str, width: int = 64) -> str:
+    return shorten(text, width)
 
 
 def _first(shown: int, total: int, noun: str, order: str) -> str:
@@ -36,7 +32,12 @@ def _ranked(counts: Iterable[tuple[str, int]]) -> list[str]:
     return [name for name, _ in sorted(counts, key=lambda item: (-item[1], item[0]))]
 
 
-def fanout(s: Snapshot) -> dict[str, Any] | None:
+def _telling(rows: dict[str, WorkerRow], first: Collection[str]) -> list[str]:
+    ranked = _ranked((name, row.handled_known or 0) for name, row in rows.items())
+    return sorted(ranked, key=lambda name: name not in first)
+
+
+def fanout(s: Snapshot, first: Collection[str] = ()) -> dict[str, Any] | None:
     rows = {name: row for name, row in s.workers.items() if row.received_known}
     if not rows:
         return None
@@ -46,7 +47,7 @@ def fanout(s: Snapshot) -> dict[str, Any] | None:
     ]
     if rest := s.totals.commands - sum(number for _, number in senders):
         senders.append(("other callers" if senders else "callers", rest))
-    names = _ranked((name, row.handled_known or 0) for name, row in rows.items())
+    names = _telling(rows, first)
     groups = {label(name): [name] for name in names[:MAX_FANOUT_WORKERS]}
     if others := names[MAX_FANOUT_WORKERS:]:
         groups[counted(len(others), "other worker")] = others
@@ -86,7 +87,10 @@ def load(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
         name: [None if not v and i in blind else round(v, 4) for i, v in enumerate(values)]
         for name, values in series.items()
     }
-    note = f"Each bar is the mean of {step_s:,} s."
+    peak_t, peak = sample.peak()
+    note = f"The busiest second was {timestamp(peak_t)}, with {counted(peak, 'command')}."
+    if step_s > 1:
+        note += f" Each bar is the mean of {step_s:,} s, and so can be lower."
     if gaps:
         note += " Shaded stretches are gaps."
     return {
@@ -94,6 +98,7 @@ def load(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
         "step": step_s,
         "series": list(known.items()),
         "gaps": gaps,
+        "peak": {"t": peak_t, "commands": peak},
         "note": note,
     }
 
@@ -109,7 +114,7 @@ def _merged(gaps: list[tuple[float, float]], least_s: float) -> list[list[float]
     return merged
 
 
-def matrix(s: Snapshot) -> dict[str, Any] | None:
+def matrix(s: Snapshot, first: Collection[str] = ()) -> dict[str, Any] | None:
     rows = {
         name: row
         for name, row in s.workers.items()
@@ -117,10 +122,12 @@ def matrix(s: Snapshot) -> dict[str, Any] | None:
     }
     if not rows:
         return None
-    names = _ranked((name, row.handled_known or 0) for name, row in rows.items())[:MAX_WORKERS]
+    names = _telling(rows, first)[:MAX_WORKERS]
     methods = _ranked((name, row.commands) for name, row in s.methods.items())[: 2 * MAX_METHODS]
     notes = (
-        _first(len(names), len(rows), "worker", "those that handled the most"),
+        _first(
+            len(names), len(rows), "worker", "those in findings, then those that handled the most"
+        ),
         _first(len(methods), len(s.methods), "method", "the commonest"),
     )
     return {
@@ -165,36 +172,4 @@ def tasks(s: Snapshot) -> dict[str, Any] | None:
         },
         "inferred": ["inferred" in works[name].sources.get("reserved", "") for name in names],
         "note": " ".join(notes),
-    }
-
-
-def calls(s: Snapshot, sample: Sample) -> dict[str, Any] | None:
-    names: dict[str, int] = {}
-    rows = [_call(entry, names) for entry in sample.entries]
-    note = _first(len(rows), s.totals.commands, "call", "the first and the last")
-    more = " `probe export` writes them all." if note else ""
-    return {"rows": rows, "names": list(names), "note": note + more} if rows else None
-
-
-def _call(entry: Entry, names: dict[str, int]) -> dict[str, Any]:
-    call = entry.call
-    reach = entry.reach
-    command = entry.command
-    lanes = entry.lanes()
-    return {
-        "t": round(call.t, 3),
-        "method": label(command.method),
-        "to": label(describe(command.to), 60),
-        "ticket": clip(command.ticket or "", 40),
-        "basis": reach.basis,
-        "deliveries": entry.deliveries,
-        "discarded": entry.reach.discarded,
-        "replies": entry.replies_seen,
-        "slowest": max((lane.replied_s or 0 for lane in lanes), default=0) or None,
-        "timeout": call.deadline and round(call.deadline - call.t, 3),
-        "lanes": [
-            [names.setdefault(label(lane.worker, 40), len(names)), *lane[1:]]
-            for lane in lanes[:MAX_LANES]
-        ],
-        "more": max(len(lanes) - MAX_LANES, 0),
     }

@@ -7,6 +7,7 @@ from msgspec import to_builtins
 
 from ..accounting.snapshot import Snapshot, WorkerRow
 from ..detectors.finding import Finding
+from ..reports.verdict import verdict
 from . import capture, words
 from .reserved import reserved_hint
 
@@ -20,6 +21,7 @@ def _worker(row: WorkerRow) -> dict[str, Any]:
 def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
     counts = {"undecoded": sum(s.undecoded.values()), "gaps": s.gap_count, "addressed": s.addressed}
     report = {
+        "verdict": verdict(s, findings),
         "answer": words.answer(s),
         "start": s.spans[0][0] if s.spans else None,
         "duration_s": round(s.duration_s, 6),

@@ -1,46 +1,86 @@
-"""What `listen`, `decode`, `report` and `doctor` print at their end."""
+"""What `listen`, `decode`, `report` and `doctor` print at their end.
+
+The verdict comes first, then the findings, then the figures, then how well it all was seen. An
+ordinary report fits on one screen: the figures take what they need, and the findings the rest.
+"""
 
 from collections.abc import Sequence
 
 from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..protocol.text import counted
-from . import text_tables, words
+from ..reports.verdict import verdict
+from . import findings_text, text_tables, words, worker_groups
 from .reserved import reserved_hint
-from .terminal import MAX_ROWS, TerminalText
+from .terminal import TerminalText
 from .text_tables import TextTable
 
-_CONNECTION_ROWS = 8
+SCREEN_LINES = 45
+WORKER_ROWS = 5
+FLEET_ROWS = 10
+QUEUE_ROWS = 6
+MOST_CAVEATS = 6
 
 
 def summary(
-    s: Snapshot, findings: list[Finding], is_terminal: bool, more: Sequence[TextTable] = ()
+    s: Snapshot,
+    findings: list[Finding],
+    is_terminal: bool,
+    more: Sequence[TextTable] = (),
+    details: bool = False,
 ) -> str:
-    page = TerminalText(is_terminal)
-    # Unfolded, so that it can be quoted and searched for.
-    page.line(words.answer(s), "bold")
-    page.say(words.replies(s))
-    page.say(words.coverage(s), "dim")
-    for caveat in words.caveats(s):
-        page.line(caveat, "yellow")
-    for table in text_tables.everything(s):
-        page.table(table, _CONNECTION_ROWS if table.title == "Connections" else MAX_ROWS)
-    page.say(reserved_hint(s), "yellow")
-    page.findings(findings)
-    for table in more:
-        page.table(table)
-    return str(page)
+    """`more` are tables that were asked for. They come last, and may run past the screen."""
+    figures = TerminalText(is_terminal)
+    figures.line()
+    figures.say_by_sentence(words.answer(s))
+    if details:
+        figures.say(words.replies(s))
+        figures.tables(text_tables.everything(s))
+    else:
+        figures.table(worker_groups.traffic(s, findings, WORKER_ROWS), after_blank=False)
+    figures.line()
+    figures.say(words.coverage(s), "dim")
+    _write_caveats(figures, [*words.caveats(s), reserved_hint(s)], details)
+    text = _with_findings(s, findings, figures, details)
+    text.tables(more)
+    return str(text)
 
 
-def visit(s: Snapshot, findings: list[Finding], is_terminal: bool) -> str:
-    page, fleet = TerminalText(is_terminal), text_tables.fleet(s)
+def visit(s: Snapshot, findings: list[Finding], is_terminal: bool, details: bool = False) -> str:
+    figures = TerminalText(is_terminal)
     answered = sum(row.ping_s is not None for row in s.workers.values())
-    page.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.", "bold")
-    for caveat in words.caveats(s)[bool(s.advice) :]:
-        page.line(caveat, "yellow")
-    page.table(fleet, len(fleet.rows))
-    for table in text_tables.queues(s):
-        page.table(table)
-    page.say(reserved_hint(s), "yellow")
-    page.findings(findings)
-    return str(page)
+    figures.line()
+    figures.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.")
+    if details:
+        figures.tables([text_tables.fleet(s), text_tables.queues(s), text_tables.tasks(s)])
+    else:
+        figures.table(worker_groups.fleet(s, findings, FLEET_ROWS), after_blank=False)
+        figures.table(text_tables.queues(s)._replace(notes=()), QUEUE_ROWS)
+    figures.line()
+    # A visit asks for what it needs, so the tap's advice on seeing more does not apply.
+    _write_caveats(figures, [*words.losses(s), reserved_hint(s)], details)
+    return str(_with_findings(s, findings, figures, details))
+
+
+def _write_caveats(text: TerminalText, caveats: list[str], details: bool) -> None:
+    caveats = [caveat for caveat in caveats if caveat]
+    is_cut = not details and len(caveats) > MOST_CAVEATS + 1
+    for caveat in caveats[:MOST_CAVEATS] if is_cut else caveats:
+        text.say(caveat, "yellow")
+    if is_cut:
+        text.line(f"--details has {len(caveats) - MOST_CAVEATS:,} more notes like these.", "yellow")
+
+
+def _with_findings(
+    s: Snapshot, findings: list[Finding], figures: TerminalText, details: bool
+) -> TerminalText:
+    text = figures.new()
+    conclusion = verdict(s, findings)
+    findings_text.write_verdict(text, conclusion)
+    if details:
+        findings_text.write_all(text, findings)
+    else:
+        room = SCREEN_LINES - len(text) - len(figures)
+        findings_text.write_within(text, findings, conclusion, room)
+    text.extend(figures)
+    return text

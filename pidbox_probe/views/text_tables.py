@@ -1,6 +1,6 @@
 """A snapshot's tables as cells of text, for the terminal and the page alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from ..accounting.snapshot import LoadRow, Rate, Snapshot, WorkerRow
@@ -40,10 +40,23 @@ def _rate(rate: Rate) -> str:
     return UNKNOWN if rate.mean is None else f"{rate.mean:,.1f} ({rate.peak:,})"
 
 
-def _tail(row: LoadRow | WorkerRow) -> tuple[str, ...]:
+def replies_seen(count: int | None, s: Snapshot) -> str:
+    """Where only some replies were visible, there may have been more, and 0 would say nothing."""
+    if s.replies_basis == "complete":
+        return number(count)
+    return f"{count:,}+" if count else UNKNOWN
+
+
+def _tail(row: LoadRow | WorkerRow, s: Snapshot) -> tuple[str, ...]:
     amplification = "-" if row.amplification is None else f"{row.amplification:.1f}"
     p95 = "-" if row.latency_s.p95 is None else duration(row.latency_s.p95)
-    return number(row.discarded_known), number(row.replies), size(row.bytes), amplification, p95
+    return (
+        number(row.discarded_known),
+        replies_seen(row.replies, s),
+        size(row.bytes),
+        amplification,
+        p95,
+    )
 
 
 _TAIL = ("Discarded", "Replies", "Bytes", "Ampl.", "P95")
@@ -55,6 +68,9 @@ def load(s: Snapshot) -> TextTable:
     for name, rate in totals.per_second.items() if totals.bytes else ():
         show = _bytes if name == "bytes" else number
         total = totals.deliveries_known if name == "deliveries" else getattr(totals, name)
+        if name == "replies" and s.replies_basis != "complete":
+            rows.append((name, replies_seen(total, s), UNKNOWN, UNKNOWN))
+            continue
         rows.append((name, show(total), show(rate.mean), show(rate.peak)))
     note = (
         f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
@@ -63,14 +79,14 @@ def load(s: Snapshot) -> TextTable:
     return TextTable("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
 
 
-def _by(kind: str, loads: Mapping[str, LoadRow]) -> TextTable:
+def _by(s: Snapshot, kind: str, loads: Mapping[str, LoadRow]) -> TextTable:
     rows = [
         (
             name,
             number(r.commands),
             _rate(r.per_second["commands"]),
             number(r.deliveries_known),
-            *_tail(r),
+            *_tail(r, s),
         )
         for name, r in sorted(loads.items(), key=lambda item: (-item[1].commands, item[0]))
     ]
@@ -80,23 +96,23 @@ def _by(kind: str, loads: Mapping[str, LoadRow]) -> TextTable:
 
 
 def methods(s: Snapshot) -> TextTable:
-    return _by("Method", s.methods)
+    return _by(s, "Method", s.methods)
 
 
 def senders(s: Snapshot) -> TextTable:
-    return _by("Sender", s.senders)
+    return _by(s, "Sender", s.senders)
 
 
-def workers(s: Snapshot) -> TextTable:
+def workers(s: Snapshot, first: Collection[str] = ()) -> TextTable:
     rows = [
         (
             name,
             number(r.received_known),
             _rate(r.per_second["deliveries"]),
             number(r.handled_known),
-            *_tail(r),
+            *_tail(r, s),
         )
-        for name, r in s.workers.items()
+        for name, r in sorted(s.workers.items(), key=lambda item: item[0] not in first)
     ]
     outside = f"Sending heartbeats, with no mailbox in this namespace: {some(s.outsiders)}."
     notes = (outside,) if s.outsiders else ()
@@ -138,8 +154,18 @@ def _task_names(name: str, work: Work) -> str:
     return f"{name} {'; '.join(parts)}." if parts else ""
 
 
-def queues(s: Snapshot) -> list[TextTable]:
-    """Each queue, then its workers. Those that hold the most come first."""
+def queues(s: Snapshot) -> TextTable:
+    """Those in which the most tasks wait come first."""
+    rows: list[tuple[str, ...]] = [
+        (name, number(queue.ready), number(queue.unacked), number(queue.consumers))
+        for name, queue in sorted(s.queues.items(), key=lambda item: -(item[1].ready or 0))
+    ]
+    sources = _sources(queue.sources for queue in s.queues.values())
+    return TextTable("Queues", ("Queue", "Ready", "Unacked", "Consumers"), rows, sources)
+
+
+def tasks(s: Snapshot) -> TextTable:
+    """By queue. Of its workers, those that hold the most come first."""
     works = {
         name: row.work
         for name, row in sorted(s.workers.items(), key=lambda item: -(item[1].work.reserved or 0))
@@ -147,10 +173,6 @@ def queues(s: Snapshot) -> list[TextTable]:
         or row.work.active_tasks
         or (row.work.concurrency and row.work.active is not None)
     }
-    depths: list[tuple[str, ...]] = [
-        (name, number(q.ready), number(q.unacked), number(q.consumers))
-        for name, q in s.queues.items()
-    ]
     rows: list[tuple[str, ...]] = [
         (
             UNKNOWN if w.queues is None else some(w.queues, 2),
@@ -162,14 +184,10 @@ def queues(s: Snapshot) -> list[TextTable]:
         )
         for name, w in sorted(works.items(), key=lambda item: item[1].queues or ())
     ]
-    tasks = tuple(filter(None, (_task_names(name, work) for name, work in works.items())))[:10]
+    held = tuple(filter(None, (_task_names(name, work) for name, work in works.items())))[:10]
     columns = ("Queues", "Worker", "Slots", "Prefetch", "Mult.", "Late acks", "Active", "Reserved")
-    of_queues = _sources(queue.sources for queue in s.queues.values())
-    of_workers = _sources(work.sources for work in works.values())
-    return [
-        TextTable("Queues", ("Queue", "Ready", "Unacked", "Consumers"), depths, of_queues),
-        TextTable("Tasks by worker", (*columns, "Oldest"), rows, tasks + of_workers, words=2),
-    ]
+    notes = held + _sources(work.sources for work in works.values())
+    return TextTable("Tasks by worker", (*columns, "Oldest"), rows, notes, words=2)
 
 
 def consumers(s: Snapshot) -> TextTable:
@@ -198,8 +216,18 @@ def connections(s: Snapshot) -> TextTable:
     return TextTable("Connections", ("Connection", "Worker", "Bytes", "Control"), rows, words=2)
 
 
-def everything(s: Snapshot) -> list[TextTable]:
-    return [load(s), methods(s), workers(s), senders(s), *queues(s), consumers(s), connections(s)]
+def everything(s: Snapshot, first: Collection[str] = ()) -> list[TextTable]:
+    """The workers in `first` lead their table, which may be cut."""
+    return [
+        load(s),
+        methods(s),
+        workers(s, first),
+        senders(s),
+        queues(s),
+        tasks(s),
+        consumers(s),
+        connections(s),
+    ]
 
 
 def forecast(f: Forecast) -> TextTable:

@@ -1,11 +1,10 @@
-"""The live screen. It draws frozen snapshots, in a thread of its own."""
+"""The live screen. It draws frozen results, in a thread of its own."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from ..accounting.load import Counts
@@ -15,25 +14,47 @@ from ..calls.selection import Selection
 from ..detectors.finding import Finding
 from ..pipeline import Result
 from ..protocol.text import clip, counted, plain
+from ..reports.verdict import verdict
+from . import worker_groups
+from .findings_text import headline, style_of
 from .lines import LatestCalls
-from .terminal import SEVERITY_STYLES, grid_of, has_colour
-from .text_tables import UNKNOWN, TextTable, number, seconds
+from .terminal import STYLES, has_colour, table_lines
+from .text_tables import UNKNOWN, TextTable, number
 
 # A full block would touch the line above.
 _BARS = " ▁▂▃▄▅▆▇"
 _MEAN_OVER_S = 5
+_RATE_WIDTH = 39
+_SMALLEST_HEIGHT = 24
 
 
 def _text(words: str, style: str = "") -> Text:
     return Text(plain(words), style, no_wrap=True, overflow="ellipsis")
 
 
+def _table(table: TextTable, rows: int) -> list[Text]:
+    if not table.rows:
+        return []
+    heading, *body = table_lines(table, rows)
+    return [_text(heading, "bold"), *map(_text, body)]
+
+
+def _verdict(s: Snapshot, findings: list[Finding]) -> list[Text]:
+    conclusion = verdict(s, findings)
+    step = " ".join(conclusion.first_step.split())
+    return [_text(headline(conclusion), style_of(conclusion)), _text(f"First step: {step}")]
+
+
 def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
     # The running second is not over, so it would always look low.
-    span = range(int(now) - min(width - 39, 115), int(now))
+    span = range(int(now) - min(width - _RATE_WIDTH, 115), int(now))
     missed = {t for t in span if any(gap.start < t + 1 and t <= gap.end for gap in s.gaps[-20:])}
-    for name in ("commands", "deliveries", "replies"):
-        total = getattr(s.totals, "deliveries_known" if name == "deliveries" else name)
+    totals = {
+        "commands": s.totals.commands,
+        "deliveries": s.totals.deliveries_known,
+        "replies": s.totals.replies if s.replies_basis == "complete" else s.totals.replies or None,
+    }
+    for name, total in totals.items():
         counts = [getattr(s.recent.get(t, Counts()), name) for t in span]
         most = max(counts, default=0) or 1
         bars = (
@@ -45,64 +66,45 @@ def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
         yield line.append("".join(bars) if total is not None else "", "cyan")
 
 
-def _workers(s: Snapshot, findings: list[Finding], now: float) -> TextTable:
-    troubled = {finding.subject for finding in findings}
-    rows: list[tuple[str, ...]] = [
-        (
-            name,
-            *map(number, (row.received_known, row.handled_known, row.discarded_known)),
-            seconds(row.latency_s.p50),
-            f"{max(now - row.last_seen, 0):,.0f} s ago" if row.last_seen else UNKNOWN,
-        )
-        # In a large fleet, those that need a look must be among the rows that fit.
-        for name, row in sorted(
-            s.workers.items(), key=lambda item: (item[0] not in troubled, -(item[1].handled or 0))
-        )
+def _methods(s: Snapshot) -> TextTable:
+    ranked = sorted(s.methods.items(), key=lambda item: -item[1].commands)
+    callers = {one.method: name for name, group in s.steady_callers.items() for one in group}
+    rows = [(clip(name, 30), callers.get(name, ""), number(row.commands)) for name, row in ranked]
+    return TextTable("", ("Method", "Steady caller", "Commands"), [*rows], words=2)
+
+
+def _findings(findings: list[Finding], rows: int) -> list[Text]:
+    return [
+        _text(f"{one.title} ({clip(one.subject, 30)}): {one.summary}", STYLES[one.severity])
+        for one in findings[:rows]
     ]
-    return TextTable("", ("Worker", "Received", "Handled", "Discarded", "Reply", "Last seen"), rows)
-
-
-def _methods_and_callers(s: Snapshot, rows: int, width: int) -> Table:
-    callers = {name: sum(one.commands for one in some) for name, some in s.steady_callers.items()}
-    callers |= {name: row.commands for name, row in s.senders.items()}
-    methods = {name: row.commands for name, row in s.methods.items()}
-    pair = Table.grid(padding=(0, 3))
-    halves = []
-    for title, counts in (("Method", methods), ("Caller", callers)):
-        ranked = sorted(counts.items(), key=lambda item: -item[1])
-        table = TextTable("", (title, "Commands"), [(name, number(n)) for name, n in ranked])
-        halves.append(grid_of(table, rows, max(width // 2 - 14, 8)))
-    pair.add_row(*halves)
-    return pair
 
 
 def screen(
     s: Snapshot, findings: list[Finding], latest: Sequence[str], now: float, width: int, height: int
 ) -> RenderableType:
-    spare = max(height - 24, 0)
-    method_rows, call_rows, finding_rows = 3 + spare // 8, 3 + spare // 4, 2 + spare // 8
-    worker_rows = max(height - 11 - method_rows - call_rows - finding_rows, 1)
+    """A taller screen gets longer tables, and then the methods and the findings."""
+    spare = max(height - _SMALLEST_HEIGHT, 0)
     where = f"{s.watch.broker or 'capture'}  " if s.watch else ""
-    seen = f"Deliveries {s.deliveries_basis}, replies {s.replies_basis}"
-    workers = _workers(s, findings, now)
-    hidden = len(workers.rows) - worker_rows
-    found = [
-        _text(f"{f.id} ({clip(f.subject, 30)}): {f.summary}", SEVERITY_STYLES[f.severity])
-        for f in findings[:finding_rows]
-    ]
-    return Group(
-        _text(f"probe  {where}{s.duration_s:,.0f} s  Ctrl-C ends".ljust(width), "reverse"),
-        _text(f"{seen}, {counted(s.gap_count, 'gap')}, {sum(s.undecoded.values()):,} undecoded."),
-        _text(s.advice, "yellow"),
-        *_rates(s, now, width),
-        grid_of(workers, worker_rows, max(width - 56, 8)),
-        _text(f"... and {counted(hidden, 'more worker')}" if hidden > 0 else "", "dim"),
-        _methods_and_callers(s, method_rows, width),
-        _text("Latest calls", "bold"),
-        *map(_text, latest[-call_rows:]),
-        _text(f"Findings: {len(findings) or 'none'}", "bold"),
-        *found,
+    title = _text(f"probe  {where}{s.duration_s:,.0f} s  Ctrl-C ends".ljust(width), "reverse")
+    seen = (
+        f"Deliveries {s.deliveries_basis}, replies {s.replies_basis}, "
+        f"{counted(s.gap_count, 'gap')}, {sum(s.undecoded.values()):,} undecoded. {s.advice}"
     )
+    worker_rows = 3 + spare // 5
+    workers = worker_groups.traffic(s, findings, worker_rows, names_width=max(width - 62, 12))
+    blocks = [
+        [title, *_verdict(s, findings)],
+        list(_rates(s, now, width)),
+        _table(workers, worker_rows),
+        _table(_methods(s), spare // 6) if spare >= 12 else [],
+        _findings(findings, spare // 8),
+    ]
+    lines = [line for block in blocks if block for line in (*block, _text(""))]
+    room = max(height - len(lines) - 3, 1)
+    calls = [*latest[-room:], *[""] * (room - len(latest))]
+    footer = _text(seen, "yellow" if s.advice or s.gap_count else "dim")
+    return Group(*lines, _text("Latest calls", "bold"), *map(_text, calls), _text(""), footer)
 
 
 class Top:
@@ -111,7 +113,7 @@ class Top:
         self._frame: tuple[Snapshot, list[Finding], list[str], float] | None = None
 
     def show(self, result: Result, now: float) -> None:
-        self._frame = result.snapshot, result.findings, list(self._latest.lines), now
+        self._frame = result.snapshot, result.present, list(self._latest.lines), now
 
     @contextmanager
     def on_screen(self) -> Iterator[None]:

@@ -77,11 +77,11 @@ def _times(number: int) -> str:
 
 def caveats(s: Snapshot) -> list[str]:
     """What the reader should know before trusting the figures."""
-    said = [s.advice] if s.advice else []
+    said = losses(s)
     if s.traffic:
         has_unnamed = not all(row.named for row in s.workers.values())
         said += capture.sentences(s.traffic, has_unnamed_workers=has_unnamed)
-    return said + losses(s)
+    return [*said, s.advice] if s.advice else said
 
 
 def losses(s: Snapshot) -> list[str]:

@@ -1,0 +1,77 @@
+"""Is there a problem, and what should be done first?"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..accounting.snapshot import Snapshot
+from ..detectors.finding import Finding, split_remedy
+from ..protocol.text import clip, counted
+
+Level = Literal["ok", "info", "warning", "error"]
+
+_CAPTURE_AGAIN = (
+    "Capture on the broker's host, with the port that is in the broker's URL:\n"
+    "    sudo tcpdump -i any -w broker.pcap 'tcp port 5672 or tcp port 6379'"
+)
+
+
+class Verdict(Struct, frozen=True):
+    """`first_step` is in the form of a remedy. `finding` is the key of the one that it is about."""
+
+    level: Level
+    text: str
+    first_step: str
+    finding: str | None = None
+
+
+def verdict(s: Snapshot, findings: list[Finding]) -> Verdict:
+    """`findings` are worst first."""
+    problems = [one for one in findings if one.severity != "info"]
+    if problems:
+        return _of_problems(problems)
+    if not s.spans and not s.traffic:
+        return Verdict(
+            "warning",
+            "Nothing could be checked: no time of the input was selected.",
+            "Widen --since and --until, or give an input that is not empty.",
+        )
+    if s.traffic and not s.traffic.broker_bytes:
+        text = "Nothing could be checked: the capture holds no broker traffic that can be read."
+        is_tls = "tls" in s.traffic.by_protocol
+        step = "If the TLS traffic is the broker's, tap it:\n    probe listen -A proj.celery"
+        return Verdict("warning", text, step if is_tls else _CAPTURE_AGAIN)
+    return _without_problems(s, findings)
+
+
+def _of_problems(problems: list[Finding]) -> Verdict:
+    worst = [one for one in problems if one.severity == problems[0].severity]
+    first = next((one for one in worst if one.active), worst[0])
+    text = f"{first.title}: {clip(first.subject, 60)}." if first.subject else f"{first.title}."
+    if not first.active:
+        text += " That has ended."
+    if len(problems) > 1:
+        text += f" There {'is' if len(problems) == 2 else 'are'} "
+        text += f"{counted(len(problems) - 1, 'more problem')}."
+    return Verdict(first.severity, text, split_remedy(first.remedy)[0], first.key)
+
+
+def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
+    text = "No problem was found"
+    step = "Nothing needs doing."
+    if s.gap_count or s.undecoded or (s.traffic and s.traffic.weaken("complete") != "complete"):
+        text += " in what could be seen, but some messages were missed"
+        step = "Before you rely on the counts, read what was missed."
+    elif not s.workers and not s.totals.commands:
+        text += ", but no worker and no command was seen"
+        step = "Watch for longer, or ask the fleet:\n    probe doctor"
+    elif s.totals.commands and s.replies_basis != "complete":
+        text += ", but a missing reply would not have shown"
+        step = "Nothing needs doing. To check that every worker answers:\n    probe doctor"
+    if not findings:
+        return Verdict("ok", f"{text}.", step)
+    return Verdict("info", f"{text}. There {_are(len(findings))} for information.", step)
+
+
+def _are(findings: int) -> str:
+    return f"{'is' if findings == 1 else 'are'} {counted(findings, 'finding')}"
