@@ -7,10 +7,10 @@ from . import addressing, facts, values
 from .bodies import Unreadable
 from .masking import Masked, mask
 from .messages import Message
+from .methods import REVOKES_BY_ID
 
 MAX_TIMEOUT_S = 3600
 MAX_TASK_IDS = 100_000
-_REVOKING = ("revoke", "terminate")
 _NO_ARGUMENTS = Masked(None, (), ())
 
 
@@ -64,6 +64,9 @@ def command(
         return _undecoded(t, source, namespace, message, "command", why, via)
     method = values.name(body["method"]) or "(empty)"
     arguments = body.get("arguments")
+    if method in REVOKES_BY_ID and isinstance(arguments, dict) and "task_id" in arguments:
+        # A long list goes last, or it would leave no room for `terminate` and `signal`.
+        arguments["task_id"] = arguments.pop("task_id")
     safe = mask(arguments) if arguments else _NO_ARGUMENTS
     # The port is new with each connection, so it does not identify a sender.
     sender = client and client.rpartition(":")[0]
@@ -74,7 +77,7 @@ def command(
     reply_to = values.table(body.get("reply_to"))
     to = addressing.read(body)
     ticket = values.name(body.get("ticket"))
-    task_ids, task_ids_cut = _task_ids(arguments) if method in _REVOKING else ((), 0)
+    task_ids, task_ids_cut = _task_ids(arguments) if method in REVOKES_BY_ID else ((), 0)
     content = ascii((method, to, ticket, safe.value)).encode() if safe.paths else message.body
     return Command(
         t=t,
