@@ -13,9 +13,6 @@ from . import options
 
 if TYPE_CHECKING:
     from ..detectors.finding import Severity
-    from ..pipeline import Result
-    from ..reports.call_log import Sample
-    from ..views.text_tables import TextTable
 
 
 @click.command("report", short_help="Analyse recordings and captures.")
@@ -59,12 +56,13 @@ def command(
       probe report captures/fanout.pcap --html report.html
     """
     from ..detectors.finding import reaches
+    from ..files.outputs import new_file
+    from ..pipeline import Pipeline
     from ..reports import comparison
     from ..reports import forecast as forecasting
-    from ..reports.call_log import Sample
     from ..views import document, summary, text_tables
     from ..views.output import Output
-    from .reading import check_output, read
+    from .reading import check_output, read, read_into
 
     if ticket is not None:
         if html or forecast or baseline or fail_on:
@@ -76,8 +74,13 @@ def command(
         require("plotly", None, "--html")
         check_output(html, files + baseline, force)
     out = Output(sys.stdout)
-    sample = Sample()
-    result = read(files, selection, sample) if html else read(files, selection)
+    pipeline = Pipeline(selection)
+    page = None
+    if html:
+        from ..views.html import Page
+
+        page = Page(pipeline.calls)
+    result = read_into(pipeline, files)
     snapshot, findings, _ = result
     more: dict[str, Any] = {}
     extra = []
@@ -87,8 +90,13 @@ def command(
     if baseline:
         more["baseline"] = comparison.compare(read(baseline, selection), result)
         extra.append(text_tables.comparison(more["baseline"]))
-    if html:
-        _write_page(html, force, files, selection, result, sample, extra)
+    if html and page:
+        # Which calls the findings cite is known only now. A pipe cannot be read again.
+        if (missing := page.lacks(findings)) and all(Path(file).is_file() for file in files):
+            read(files, selection, missing)
+        content = page.render(result, [Path(file).name for file in files], extra).encode()
+        with new_file(html, force) as file:
+            file.write(content)
     if as_json:
         out.write(document.document(snapshot, findings, **more))
     else:
@@ -96,33 +104,6 @@ def command(
     if html:
         click.echo(plain(f"Wrote {html}."), err=True)
     return int(bool(fail_on and reaches(findings, fail_on)))
-
-
-def _write_page(
-    path: Path,
-    force: bool,
-    files: tuple[str, ...],
-    selection: Selection,
-    result: "Result",
-    sample: "Sample",
-    extra: "list[TextTable]",
-) -> None:
-    from ..files.recording import new_file
-    from ..reports.call_log import CallLog
-    from ..views.html import render
-    from .reading import read
-
-    # Which calls the findings cite is known only now. A pipe cannot be read again.
-    cited = {call for finding in result.findings for call in finding.calls}
-    missing = cited.difference(entry.id for entry in sample.entries)
-    if missing and all(Path(file).is_file() for file in files):
-        call_log = CallLog(missing.__contains__)
-        read(files, selection, call_log)
-        sample.add_cited(entry for entry in call_log.entries if not entry.call.replies_only)
-    inputs = [Path(file).name for file in files]
-    page = render(result.snapshot, result.findings, sample, inputs, extra).encode()
-    with new_file(path, force) as file:
-        file.write(page)
 
 
 def _show_call(files: tuple[str, ...], selection: Selection, start: str, as_json: bool) -> int:

@@ -29,13 +29,12 @@ def verdict(s: Snapshot, findings: list[Finding]) -> Verdict:
     """`findings` are worst first."""
     problems = [one for one in findings if one.severity != "info"]
     if problems:
-        return _of_problems(problems)
+        return _of_problems(problems, s)
+    if outside := s.notes_on("window"):
+        text = f"Nothing could be checked. {outside[0]}"
+        return Verdict("warning", text, "Widen --since and --until.")
     if not s.spans and not s.traffic:
-        return Verdict(
-            "warning",
-            "Nothing could be checked: no time of the input was selected.",
-            "Widen --since and --until, or give an input that is not empty.",
-        )
+        return Verdict("warning", "Nothing could be checked: the input is empty.", "Record again.")
     if s.traffic and not s.traffic.broker_bytes:
         text = "Nothing could be checked: the capture holds no broker traffic that can be read."
         is_tls = "tls" in s.traffic.by_protocol
@@ -44,15 +43,15 @@ def verdict(s: Snapshot, findings: list[Finding]) -> Verdict:
     return _without_problems(s, findings)
 
 
-def _of_problems(problems: list[Finding]) -> Verdict:
+def _of_problems(problems: list[Finding], s: Snapshot) -> Verdict:
     worst = [one for one in problems if one.severity == problems[0].severity]
     first = next((one for one in worst if one.active), worst[0])
     text = f"{first.title}: {clip(first.subject, 60)}." if first.subject else f"{first.title}."
     if not first.active:
         text += " That has ended."
     if len(problems) > 1:
-        text += f" There {'is' if len(problems) == 2 else 'are'} "
-        text += f"{counted(len(problems) - 1, 'more problem')}."
+        is_cut = any(f"{one.id} findings" in s.forgotten for one in problems)
+        text += f" {_there_are(len(problems) - 1, 'more problem', is_cut)}."
     return Verdict(first.severity, text, split_remedy(first.remedy)[0], first.key)
 
 
@@ -70,8 +69,9 @@ def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
         step = "Nothing needs doing. To check that every worker answers:\n    probe doctor"
     if not findings:
         return Verdict("ok", f"{text}.", step)
-    return Verdict("info", f"{text}. There {_are(len(findings))} for information.", step)
+    return Verdict("info", f"{text}. {_there_are(len(findings), 'finding')} for information.", step)
 
 
-def _are(findings: int) -> str:
-    return f"{'is' if findings == 1 else 'are'} {counted(findings, 'finding')}"
+def _there_are(number: int, noun: str, at_least: bool = False) -> str:
+    verb = "is" if number == 1 else "are"
+    return f"There {verb} {'at least ' if at_least else ''}{counted(number, noun)}"

@@ -1,7 +1,5 @@
 """The verdict and the findings, for a terminal."""
 
-from itertools import groupby
-
 from ..detectors.finding import Finding, split_remedy
 from ..protocol.text import clip, some, timestamp
 from ..reports.verdict import Verdict
@@ -16,6 +14,14 @@ def headline(verdict: Verdict) -> str:
 
 def style_of(verdict: Verdict) -> str:
     return STYLES["ok" if verdict.level == "info" else verdict.level]
+
+
+def by_kind(findings: list[Finding], verdict: Verdict) -> list[list[Finding]]:
+    """Those with one id and severity together. The verdict's own comes first."""
+    kinds: dict[tuple[str, str], list[Finding]] = {}
+    for finding in sorted(findings, key=lambda one: one.key != verdict.finding):
+        kinds.setdefault((finding.id, finding.severity), []).append(finding)
+    return list(kinds.values())
 
 
 def write_verdict(text: TerminalText, verdict: Verdict) -> None:
@@ -33,11 +39,8 @@ def write_all(text: TerminalText, findings: list[Finding]) -> None:
 
 
 def write_within(text: TerminalText, findings: list[Finding], verdict: Verdict, lines: int) -> None:
-    """Findings of one kind share an entry. Where room is short, the last lose their detail first."""
-    ordered = sorted(findings, key=lambda one: one.key != verdict.finding)
-    first_of_kind = {(one.severity, one.id): n for n, one in reversed(list(enumerate(ordered)))}
-    ordered.sort(key=lambda one: first_of_kind[one.severity, one.id])
-    kinds = [list(group) for _, group in groupby(ordered, lambda one: (one.severity, one.id))]
+    """Findings of one kind share an entry. If room is short, the last lose their detail."""
+    kinds = by_kind(findings, verdict)
     forms = [_forms(text, kind, verdict) for kind in kinds]
     chosen = [0] * len(forms)
 
@@ -84,7 +87,7 @@ def _write_finding(text: TerminalText, finding: Finding, others: list[Finding]) 
     text.say(finding.summary + ended, indent="  ")
     if others:
         subjects = some((clip(one.subject, 60) for one in others), 5)
-        text.say(f"The same for {subjects}.", indent="  ")
+        text.say(f"Also: {subjects}.", indent="  ")
 
 
 def _write_remedy(text: TerminalText, remedy: str, indent: str = "  ") -> None:

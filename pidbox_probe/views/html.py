@@ -9,12 +9,15 @@ from markupsafe import Markup, escape
 
 from .. import __version__
 from ..accounting.snapshot import Snapshot
+from ..calls.joiner import CallJoiner
 from ..detectors.finding import Finding
+from ..pipeline import Result
 from ..protocol.text import clip, timestamp
-from ..reports.call_log import Sample
+from ..reports.call_log import CallLog, Sample
 from ..reports.verdict import verdict
 from . import call_list, charts, text_tables, words
-from .findings_text import headline
+from .findings_text import by_kind, headline
+from .history import LatestHistory
 from .reserved import reserved_hint
 from .text_tables import TextTable
 
@@ -37,49 +40,63 @@ def _workers_of(finding: Finding, s: Snapshot) -> list[str]:
     return list(dict.fromkeys(known))[:MAX_LINKED_WORKERS]
 
 
-def render(
-    s: Snapshot,
-    findings: list[Finding],
-    sample: Sample,
-    inputs: Sequence[str],
-    more: Sequence[TextTable] = (),
-) -> str:
-    assets = files(__package__) / "assets"
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"clip": clip, "prose": _prose, "timestamp": timestamp}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    entries = sample.entries
-    conclusion = verdict(s, findings)
-    linked = {finding.key: _workers_of(finding, s) for finding in findings}
-    in_findings = {worker for workers in linked.values() for worker in workers}
-    cited = next((one.calls for one in findings if one.key == conclusion.finding), ())
-    data = {
-        "fanout": charts.fanout(s, in_findings),
-        "load": charts.load(s, sample),
-        "matrix": charts.matrix(s, in_findings),
-        "latency": charts.latency(s),
-        "tasks": charts.tasks(s),
-        "calls": call_list.calls(s, entries, cited[0] if cited else None),
-    }
-    tables = [*more, *text_tables.everything(s, first=in_findings)]
-    return environment.from_string((assets / "report.html").read_text("utf-8")).render(
-        verdict=conclusion,
-        headline=headline(conclusion),
-        inputs=inputs,
-        start=s.start,
-        answer=words.answer(s),
-        replies=words.replies(s),
-        coverage=words.coverage(s),
-        caveats=[*words.caveats(s), reserved_hint(s)],
-        findings=findings,
-        workers_of=linked,
-        listed_calls={entry.id for entry in entries},
-        basis=s.known_basis,
-        data=data,
-        tables=[table for table in tables if table.rows],
-        max_rows=MAX_ROWS,
-        version=__version__,
-        style=(assets / "report.css").read_text("utf-8"),
-        script="\n".join((assets / name).read_text("utf-8") for name in SCRIPTS),
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
-    )
+class Page:
+    """Make it before the pipeline runs, since it listens to the calls."""
+
+    def __init__(self, calls: CallJoiner) -> None:
+        self._sample = Sample()
+        self._history = LatestHistory(calls)
+        self._cited = CallLog()
+        calls.subscribe(self._sample)
+
+    def lacks(self, findings: list[Finding]) -> CallLog | None:
+        """If findings cite calls that were not kept: a listener for a second run, to fetch them."""
+        cited = {call for finding in findings for call in finding.calls}
+        missing = cited.difference(entry.id for entry in self._sample.entries)
+        self._cited = CallLog(missing.__contains__)
+        return self._cited if missing else None
+
+    def render(self, result: Result, inputs: Sequence[str], more: Sequence[TextTable] = ()) -> str:
+        s, findings, _ = result
+        sample = self._sample
+        sample.add_cited(entry for entry in self._cited.entries if not entry.call.replies_only)
+        history = self._history.table()._replace(calls=tuple(self._history.call_ids))
+        assets = files(__package__) / "assets"
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        environment.filters |= {"clip": clip, "prose": _prose, "timestamp": timestamp}
+        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+        entries = sample.entries
+        conclusion = verdict(s, findings)
+        linked = {finding.key: _workers_of(finding, s) for finding in findings}
+        in_findings = {worker for workers in linked.values() for worker in workers}
+        cited = next((one.calls for one in findings if one.key == conclusion.finding), ())
+        data = {
+            "fanout": charts.fanout(s, in_findings),
+            "load": charts.load(s, sample),
+            "matrix": charts.matrix(s, in_findings),
+            "latency": charts.latency(s),
+            "tasks": charts.tasks(s),
+            "calls": call_list.calls(s, entries, cited[0] if cited else None),
+        }
+        tables = [*more, history, *text_tables.everything(s, first=in_findings)]
+        return environment.from_string((assets / "report.html").read_text("utf-8")).render(
+            verdict=conclusion,
+            headline=headline(conclusion),
+            inputs=inputs,
+            start=s.start,
+            answer=words.commands(s),
+            replies=words.replies(s),
+            coverage=words.coverage(s),
+            caveats=[*words.caveats(s), reserved_hint(s)],
+            kinds=by_kind(findings, conclusion),
+            workers_of=linked,
+            listed_calls={entry.id for entry in entries},
+            basis=s.known_basis,
+            data=data,
+            tables=[table for table in tables if table.rows],
+            max_rows=MAX_ROWS,
+            version=__version__,
+            style=(assets / "report.css").read_text("utf-8"),
+            script="\n".join((assets / name).read_text("utf-8") for name in SCRIPTS),
+            plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+        )

@@ -32,7 +32,7 @@ def summary(
     """`more` are tables that were asked for. They come last, and may run past the screen."""
     figures = TerminalText(is_terminal)
     figures.line()
-    figures.say_by_sentence(words.answer(s))
+    figures.say_by_sentence(words.commands(s))
     if details:
         figures.say(words.replies(s))
         figures.tables(text_tables.everything(s))

@@ -20,6 +20,8 @@ class TextTable(NamedTuple):
     rows: list[tuple[str, ...]]
     notes: tuple[str, ...] = ()
     words: int = 1
+    # The id of the call that each row is about, for a link to it.
+    calls: tuple[str | None, ...] = ()
 
 
 def number(value: float | None) -> str:

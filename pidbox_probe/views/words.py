@@ -20,7 +20,9 @@ def _deliveries(number: int) -> str:
 def answer(s: Snapshot) -> str:
     totals = s.totals
     if not totals.commands:
-        return f"0 commands were seen in {duration(s.duration_s)}."
+        return next(
+            iter(s.notes_on("window")), f"0 commands were seen in {duration(s.duration_s)}."
+        )
     sentences = [f"{s.addressed:,} of {counted(totals.commands, 'command')} named a destination."]
     if totals.deliveries_known is None:
         return f"{sentences[0]} Who received them is not known."
@@ -31,6 +33,18 @@ def answer(s: Snapshot) -> str:
         left_out = counted(totals.commands_unknown, "command")
         sentences.append(f"That leaves out {left_out}, whose receivers are not known.")
     return " ".join(sentences)
+
+
+def commands(s: Snapshot) -> str:
+    """As `answer`, but it speaks of destinations only if some command named one."""
+    totals = s.totals
+    if s.addressed or not totals.commands or totals.commands_unknown:
+        return answer(s)
+    inferred = " (inferred)" if s.known_basis == "inferred" else ""
+    return (
+        f"{counted(totals.commands, 'command')} for all workers made "
+        f"{_deliveries(totals.deliveries or 0)} to {counted(s.workers_seen, 'worker')}{inferred}."
+    )
 
 
 def _fan_out(s: Snapshot, deliveries: int) -> str:

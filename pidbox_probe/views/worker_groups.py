@@ -1,6 +1,7 @@
 """Tables of workers in which those that are alike share a line, and the odd ones come first."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import attrgetter
 from statistics import median
 
 from ..accounting.snapshot import Snapshot, WorkerRow
@@ -23,6 +24,7 @@ _COUNTS: tuple[_Figure, ...] = (
     lambda row: row.handled_known,
     lambda row: row.discarded_known,
 )
+_REPLIES: _Figure = attrgetter("replies")
 
 
 def traffic(
@@ -32,7 +34,7 @@ def traffic(
     rows = s.workers.values()
     sees_all_replies = s.replies_basis == "complete"
     # Where only some replies were seen, their number says nothing of the worker.
-    compared = (*_COUNTS, lambda row: row.replies) if sees_all_replies else _COUNTS
+    compared = (*_COUNTS, _REPLIES) if sees_all_replies else _COUNTS
     medians = [_median(map(figure, rows)) for figure in compared]
     usual_p95_s = _median(row.latency_s.p95 for row in rows)
 
@@ -43,6 +45,7 @@ def traffic(
         sides = (_side(figure(row), usual) for figure, usual in zip(compared, medians, strict=True))
         return *sides, _is_slow(row.latency_s.p95, usual_p95_s)
 
+    likeness = [exactly] if len(rows) <= most_rows else [roughly]
     cells = [
         (
             name,
@@ -50,7 +53,7 @@ def traffic(
             _replies(group, s),
             _slowest((row.latency_s.p95 for row in group.values()), "-"),
         )
-        for name, group in _groups(s, findings, (exactly, roughly), most_rows, names_width)
+        for name, group in _groups(s, findings, likeness, most_rows, names_width)
     ]
     columns = ("Worker", "Received", "Handled", "Discarded", "Replies", "Reply P95")
     return TextTable("Workers", columns, cells, _notes(s, cells))
@@ -68,7 +71,7 @@ def fleet(s: Snapshot, findings: list[Finding], most_rows: int) -> TextTable:
         work = row.work
         return state(row), work.version, work.pool, work.queues, work.concurrency
 
-    cells = []
+    cells: list[tuple[str, ...]] = []
     for name, group in _groups(s, findings, (setup, state), most_rows, names_width=30):
         works = [row.work for row in group.values()]
         queues = {queue for work in works for queue in work.queues or ()}

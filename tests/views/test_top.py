@@ -25,7 +25,15 @@ def test_five_hundred_workers_fit(size):
     text = console.file.getvalue()
     lines = text.splitlines()
     assert len(lines) <= size[1] and max(map(len, lines)) <= size[0] and "\x1b" not in text
-    for part in ("Deliveries observed", "▇▇▇▇", "more workers", "[red]", "Caller", "Findings: 2"):
+    assert ("[red]" in text) == (size[1] > 24)
+    for part in (
+        "WARNING: ",
+        "First step",
+        "Deliveries observed",
+        "▇▇▇▇",
+        " others",
+        "Latest calls",
+    ):
         assert part in text
 
 

@@ -31,11 +31,11 @@ function stepsOf(call) {
         : { text: `no reply was seen from ${name}; there may have been one`, kind: ["unseen", "missing"] });
     }
   }
-  const unreached = call.unreached.map((number) => ({ text: `not delivered to ${data.calls.names[number]}`, kind: ["bad"] }));
-  const hasRunOut = (call.shows_silence && (missing.length || unreached.length)) || call.lanes.some((lane) => lane[4]);
+  for (const number of call.unreached) steps.push({ text: `not delivered to ${data.calls.names[number]}`, kind: ["bad"] });
+  const hasRunOut = (call.shows_silence && (missing.length || call.unreached.length)) || call.lanes.some((lane) => lane[4]);
   if (call.timeout && hasRunOut) steps.push({ at: call.timeout, text: "the caller's timeout runs out", kind: ["bad"] });
   steps.sort((a, b) => (a.at ?? 0) - (b.at ?? 0));
-  return [...steps, ...unreached, ...missing.map((step) => ({ ...step, from: WORKER, to: CALLER }))];
+  return [...steps, ...missing.map((step) => ({ ...step, from: WORKER, to: CALLER }))];
 }
 
 function drawCall(call) {
@@ -123,6 +123,7 @@ function followAddress() {
   } else if (kind === "worker" || kind === "finding") {
     target = [...document.querySelectorAll(`[data-${kind}]`)].find((one) => one.dataset[kind] === value);
     target?.classList.add("target");
+    target?.closest("details")?.setAttribute("open", "");
   }
   if (target && data.calls) listCalls();
   target?.scrollIntoView({ block: kind === "worker" ? "center" : "start" });
@@ -131,3 +132,4 @@ function followAddress() {
 if (data.calls) setUpCalls();
 followAddress();
 addEventListener("hashchange", followAddress);
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((one) => { one.open = true; }));

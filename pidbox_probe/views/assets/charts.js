@@ -112,7 +112,7 @@ function load({ start, step, series, gaps, peak }) {
   }));
   const range = [utc(start), utc(start + series[0][1].length * step)];
   plot("load", traces, widthOf("load") < 500 ? 280 + 10 * traces.length : 280, {
-    barmode: "stack", showlegend: true, shapes, yaxis: whole(peak.commands),
+    barmode: "stack", showlegend: true, shapes, margin: { l: 45, r: 45, t: 24, b: 24 }, yaxis: whole(peak.commands),
     xaxis: { type: "date", range, nticks: Math.floor(widthOf("load") / 110) + 1, tickangle: 0 },
   });
 }
