@@ -156,8 +156,25 @@ class Tasks(Record, frozen=True):
     oldest_start: Time | None = None
 
 
+class Activity(Record, frozen=True):
+    """What `stats` shows of a worker's progress, since it started.
+
+    A prefork pool has `handed` so many tasks to its children, which have `started` so many.
+    `cpu_s` is of the main process. `polling_interval_s` is kombu's transport option.
+    """
+
+    started: Count
+    handed: Count | None = None
+    children_starting: Count = 0
+    cpu_s: Time | None = None
+    polling_interval_s: Time | None = None
+
+
 class Facts(Record, frozen=True):
-    """Figures taken from a whole reply, before it is cut to size."""
+    """Figures taken from a whole reply, before it is cut to size.
+
+    `rate_limited` counts registered tasks. `standby_queues` serve one consumer at a time.
+    """
 
     items: Count | None = None
     tasks: Tasks | None = None
@@ -170,6 +187,10 @@ class Facts(Record, frozen=True):
     queues: dict[str, str] | None = None
     acks_late: tuple[str, ...] | None = None
     acks_early: tuple[str, ...] | None = None
+    activity: Activity | None = None
+    rate_limited: Count | None = None
+    exchanges: tuple[str, ...] = ()
+    standby_queues: tuple[str, ...] = ()
 
 
 class Reply(Event, frozen=True, tag="reply"):
@@ -201,7 +222,10 @@ class Undecoded(Event, frozen=True, tag="undecoded"):
 
 
 class WorkerSeen(Event, frozen=True, tag="worker_seen"):
-    """A heartbeat. `starting` marks a worker's first, and `signed` the auth serializer."""
+    """A heartbeat. `starting` marks a worker's first, and `signed` the auth serializer.
+
+    `sent_t` is by the worker's own clock, and `utc_offset_h` is its time zone, in hours west.
+    """
 
     worker: str
     period_s: Time = 2.0
@@ -210,6 +234,9 @@ class WorkerSeen(Event, frozen=True, tag="worker_seen"):
     pid: Count | None = None
     active: Count | None = None
     signed: bool = False
+    processed: Count | None = None
+    sent_t: Time | None = None
+    utc_offset_h: Annotated[int, Meta(ge=-24, le=24)] | None = None
 
 
 class WorkerGone(Event, frozen=True, tag="worker_gone"):
@@ -244,10 +271,58 @@ class LeakedReplies(Event, frozen=True, tag="leaked_replies"):
 
 
 class QueueDepth(Event, frozen=True, tag="queue_depth"):
+    """`oldest` is the tag of the next message. `has_tasks` says whether the queue is Celery's."""
+
     queue: str
     ready: Count | None = None
     unacked: Count | None = None
     consumers: Count | None = None
+    oldest: str | None = None
+    has_tasks: bool | None = None
+
+
+class Consuming(Event, frozen=True, tag="consuming"):
+    """The queues on which the broker lists a consumer that is, or may be, this worker's."""
+
+    worker: str
+    queues: tuple[str, ...] = ()
+
+
+class Pollers(Event, frozen=True, tag="pollers"):
+    """How many of Redis's connections wait in BRPOP, and how many subscribe by pattern."""
+
+    count: Count
+    subscribers: Count
+
+
+class Looked(Event, frozen=True, tag="looked"):
+    """Ends one of `doctor`'s looks at the workers and queues. A second shows what has moved.
+
+    `unchecked` says, by the id of a finding, what kept it from being checked in full.
+    """
+
+    is_second: bool = False
+    unchecked: dict[str, str] = {}
+
+
+class Backlog(Record, frozen=True):
+    """Events that wait for one reader: messages in its queue, or bytes for its connection."""
+
+    waiting: Count
+    consumers: Count | None = None
+
+
+class EventBacklogs(Event, frozen=True, tag="event_backlogs"):
+    """Every reader of Celery's events that is behind, by its queue or its address."""
+
+    unit: Literal["messages", "bytes"]
+    readers: dict[str, Backlog] = {}
+
+
+class Alarm(Event, frozen=True, tag="alarm"):
+    """RabbitMQ blocks publishers, for this `reason`. With none, it takes messages."""
+
+    reason: str | None = None
 
 
 class Held(Event, frozen=True, tag="held"):
