@@ -46,6 +46,8 @@ class Plan:
     queues: Sequence[str] = ()
     timeout_s: float = 2.0
     ask_reserved: bool = False
+    # Whether `reserved` and `scheduled` go where they look safe. `ask_reserved` wins over this.
+    lists_held: bool = True
 
 
 class Doctor:
@@ -256,7 +258,7 @@ class Doctor:
     def _ask_about_tasks(self, stats: dict[str, Reply]) -> dict[str, Reply]:
         """Returns the replies to `active`."""
         facts = {name: _facts(reply) for name, reply in stats.items()}
-        may_list_held = self._survey.safe_to_list_held(stats)
+        may_list_held = self._survey.safe_to_list_held(stats) if self._plan.lists_held else None
         may_list_active = {name for name, known in facts.items() if self._honours_safe(name, known)}
         if self._plan.ask_reserved:
             may_list_active = may_list_held = set(facts)

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from ..bounded import OTHER
-from ..events import Facts, Tasks
+from ..events import Activity, Facts, Tasks
 from .values import count, name, seconds, table
 
 MAX_NAMES = 50
@@ -44,6 +44,26 @@ def _of_stats(stats: dict[str, Any]) -> Facts:
         concurrency=limit or running or count(pool.get("max-concurrency")),
         prefetch_count=count(stats["prefetch_count"]),
         unacked_key=name(options.get("unacked_key", "unacked")) if tracked else None,
+        activity=_activity(stats, running or 0, options),
+    )
+
+
+def _activity(stats: dict[str, Any], children: int, options: dict[str, object]) -> Activity | None:
+    totals = stats.get("total")
+    started = count(sum(filter(count, totals.values()))) if isinstance(totals, dict) else None
+    if started is None:
+        return None
+    writes = table(table(stats["pool"]).get("writes"))
+    # A child gets its pipe when it has run its `worker_process_init`.
+    pipes = count(table(writes.get("inqueues")).get("total"))
+    usage = table(stats.get("rusage"))
+    user_s = seconds(usage.get("utime"))
+    return Activity(
+        started=started,
+        handed=count(writes.get("total")),
+        children_starting=0 if pipes is None else max(children - pipes, 0),
+        cpu_s=user_s and seconds(user_s + (seconds(usage.get("stime")) or 0)),
+        polling_interval_s=seconds(options.get("polling_interval")),
     )
 
 
@@ -52,12 +72,25 @@ def _of_list(items: list[Any]) -> Facts:
     if isinstance(first, str) and "acks_late=" in first:
         return _of_registered(items)
     if isinstance(first, dict) and "routing_key" in first:
-        rows = map(table, items[:MAX_REGISTERED])
-        queues = {name(row.get("name")) or "": name(row.get("routing_key")) or "" for row in rows}
-        return Facts(items=len(items), queues=queues)
+        return _of_queues(items)
     if isinstance(first, dict) and ("request" in first or "delivery_info" in first):
         return Facts(items=len(items), tasks=_tasks(items), largest="tasks with their arguments")
     return Facts(items=len(items))
+
+
+def _of_queues(items: list[Any]) -> Facts:
+    rows = {name(row.get("name")) or "": row for row in map(table, items[:MAX_REGISTERED])}
+    exchanges = {name(table(row.get("exchange")).get("name")) for row in rows.values()}
+    return Facts(
+        items=len(items),
+        queues={queue: name(row.get("routing_key")) or "" for queue, row in rows.items()},
+        exchanges=tuple(sorted(filter(None, exchanges))),
+        standby_queues=tuple(
+            queue
+            for queue, row in rows.items()
+            if table(row.get("queue_arguments")).get("x-single-active-consumer")
+        ),
+    )
 
 
 def _of_registered(items: list[Any]) -> Facts:
@@ -66,7 +99,10 @@ def _of_registered(items: list[Any]) -> Facts:
         return tuple(name(line.partition(" [")[0]) or "" for line in lines if mark in line)
 
     return Facts(
-        items=len(items), acks_late=having("acks_late=True"), acks_early=having("acks_late=False")
+        items=len(items),
+        acks_late=having("acks_late=True"),
+        acks_early=having("acks_late=False"),
+        rate_limited=sum(isinstance(line, str) and "rate_limit=" in line for line in items),
     )
 
 

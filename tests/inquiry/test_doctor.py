@@ -230,7 +230,7 @@ def test_the_management_api_is_read_whole_or_refused(vhost, monkeypatch):
             channel.queue_declare(name, durable=True, auto_delete=False)
     api = management.Management(vhost.server.management, from_url(vhost.url))
     monkeypatch.setattr(management, "PAGE_SIZE", 1)
-    assert sorted(api.queues()[1]) == ["a", "b", "c"]
+    assert sorted(api.queues().depths) == ["a", "b", "c"]
     monkeypatch.setattr(management, "MAX_PAGES", 2)
     with pytest.raises(ProbeError, match="over 2 rows"):
         api.queues()

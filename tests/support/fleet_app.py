@@ -10,6 +10,8 @@ import time
 
 import amqp
 from celery import Celery, signals
+from celery.events.event import Event
+from celery.worker.control import control_command
 from kombu import pidbox, serialization
 
 app = Celery("fleet")
@@ -22,6 +24,9 @@ if app.conf.task_serializer == "auth":
     app.setup_security()
 if "FLEET_PASSWORD" in os.environ:
     app.conf.broker_password = lambda: os.environ["FLEET_PASSWORD"]
+if skew_s := app.conf.get("fleet_clock_skew_s"):
+    # The clock that stamps this one process's events.
+    Event.__defaults__ = (*Event.__defaults__[:-1], lambda: time.time() + skew_s)
 
 
 def note(word):
@@ -70,3 +75,24 @@ def hold(gate, *args, **kwargs):
 @signals.task_received.connect
 def taken(**_):
     note("taken")
+
+
+@signals.worker_process_init.connect
+def start_child(**_):
+    """As a child does that loads a large model: it waits while the file `slow-start` exists."""
+    while os.path.exists("slow-start"):
+        time.sleep(0.05)
+
+
+@control_command()
+def lose_consumer(state):
+    """Cancels the task consumer behind Celery's back, so that it still lists its queues."""
+    consumer = state.consumer.task_consumer
+    for tag in list(consumer._active_tags.values()):
+        consumer.channel.basic_cancel(tag)
+    return {"ok": "lost"}
+
+
+@control_command()
+def block_loop(state, seconds):
+    time.sleep(seconds)

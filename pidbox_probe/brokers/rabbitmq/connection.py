@@ -3,6 +3,9 @@
 pika's event loop runs only inside `Link.pump`, so every callback happens there, in the caller's
 thread. `call` sends a method and pumps until its answer has come. RabbitMQ refuses a request by
 closing the channel, which is raised as Refused. A connection that ends or goes silent is Lost.
+
+During a memory or disk alarm RabbitMQ stops reading from each connection that publishes, and
+tells it why. Nothing else on AMQP shows an alarm.
 """
 
 import contextlib
@@ -19,8 +22,10 @@ from pika.credentials import ExternalCredentials
 
 from ... import __version__
 from ...errors import Lost, ProbeError
+from ...protocol import values
 from ...protocol.text import clip
 from .. import failures
+from ..blocked import Blocked
 from ..endpoints import Endpoint, verifies
 from ..settings import CONNECT_TIMEOUT_S, BrokerSettings
 
@@ -115,6 +120,8 @@ class Link:
         # When the broker last sent anything.
         self.heard = time.time()
         self.answer_timeout_s = inf
+        # Why the broker has stopped reading from us, while it has.
+        self.alarm: str | None = None
         self._error: BaseException | None = None
         self._closed: dict[int, BaseException] = {}
         self._scratch: Channel = None
@@ -126,6 +133,8 @@ class Link:
             on_open_error_callback=self._on_failure,
             on_close_callback=self._on_failure,
         )
+        self._connection.add_on_connection_blocked_callback(self._on_blocked)
+        self._connection.add_on_connection_unblocked_callback(self._on_unblocked)
         self._loop = self._connection.ioloop
         self._loop.activate_poller()
         while not self._connection.is_open and self._error is None:
@@ -136,6 +145,16 @@ class Link:
 
     def _on_failure(self, _: object, error: BaseException) -> None:
         self._error = error
+
+    @property
+    def is_open(self) -> bool:
+        return self._error is None
+
+    def _on_blocked(self, _: object, frame: Any) -> None:
+        self.alarm = values.name(frame.method.reason) or "a resource is low"
+
+    def _on_unblocked(self, *_: object) -> None:
+        self.alarm = None
 
     def _turn(self, timeout_s: float) -> None:
         timer = self._loop.call_later(timeout_s, lambda: None)
@@ -172,6 +191,8 @@ class Link:
         return channel
 
     def _give_up_after(self, deadline: float) -> None:
+        if self.alarm:
+            raise Blocked(self.alarm)
         if time.monotonic() > deadline:
             self._hangs = True
             raise Lost("it hangs, or takes no messages: it may have a memory or disk alarm")
@@ -206,7 +227,7 @@ class Link:
     def close(self) -> None:
         with contextlib.suppress(Lost, exceptions.AMQPError):
             self._connection.close()
-            self.wait(lambda: self._hangs, CLOSE_TIMEOUT_S)
+            self.wait(lambda: self._hangs or self.alarm, CLOSE_TIMEOUT_S)
         if not self._connection.is_closed:
             # A blocked or vanished broker never confirms, and pika has no public abort.
             self._connection._terminate_stream(exceptions.StreamLostError("abandoned"))

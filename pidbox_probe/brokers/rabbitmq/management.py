@@ -13,20 +13,27 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ...errors import ProbeError
-from ...events import Event, LeakedReplies, Mailbox, Note, QueueDepth, Source
+from ...events import Backlog, EventBacklogs, Source
 from ...protocol import names, values
-from ...protocol.text import clip, shell
+from ...protocol.text import clip
 from ...protocol.values import table
 from ..settings import BrokerSettings
+from .management_queues import QueueList
 from .unacked import Client
 
 PAGE_SIZE = 500
 MAX_PAGES = 200
 TIMEOUT_S = 4.0
+MAX_BINDING_LOOKS = 50
+GOSSIP_KEY = "worker.#"
 
 
 class NoStatistics(ProbeError):
     """The API answers 400 for connections and consumers while its metrics collector is off."""
+
+
+class NotThere(ProbeError):
+    """The API answers 404 for a queue that has just gone."""
 
 
 class Management:
@@ -53,6 +60,7 @@ class Management:
         self._login = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
         self._vhost = quote(endpoint.path, safe="")
         self._namespace = broker.namespace
+        self._event_exchange = broker.event_exchange
         self._ca_file = (endpoint.tls or {}).get("ca_certs")
 
     def _get(self, path: str) -> Any:
@@ -71,7 +79,7 @@ class Management:
                 if status in (401, 403)
                 else "Check --management-url, and that the rabbitmq_management plugin is on."
             )
-            kind = NoStatistics if status == 400 else ProbeError
+            kind = {400: NoStatistics, 404: NotThere}.get(status or 0, ProbeError)
             raise kind(f"cannot read {self._base} ({clip(str(error), 120)}). {fix}") from None
 
     def _rows(self, path: str, columns: str, **filters: str) -> Iterator[dict[str, Any]]:
@@ -102,42 +110,37 @@ class Management:
         )
         return set(filter(None, owners))
 
-    def queues(self) -> tuple[list[Event], dict[str, QueueDepth]]:
-        """Mailboxes and leaked reply queues, and the depth of every other queue."""
-        t = time.time()
-        source = Source.MANAGEMENT
-        events: list[Event] = []
-        depths = {}
-        leaked = {}
-        namespaces = set()
-        columns = "name,messages_ready,messages_unacknowledged,consumers,exclusive,arguments"
-        for row in self._rows(f"queues/{self._vhost}", columns):
-            name = values.name(row.get("name")) or ""
-            ready = values.count(row.get("messages_ready"))
-            unacked = values.count(row.get("messages_unacknowledged"))
-            consumers = values.count(row.get("consumers"))
-            if names.reply_queue_namespace(name):
-                will_go = row.get("exclusive") or "x-expires" in table(row.get("arguments"))
-                if consumers == 0 and not will_go:
-                    leaked[name] = ready or 0
-            elif worker := names.mailbox_owner(name, self._namespace):
-                events.append(Mailbox(t, source, worker, exists=True, consumers=consumers))
-            elif name.endswith(names.SUFFIX):
-                namespaces.add(name.removesuffix(names.SUFFIX).rpartition(".")[2])
-            else:
-                depths[name] = QueueDepth(
-                    t, source, name, ready=ready, unacked=unacked, consumers=consumers
-                )
-        for other in sorted(namespaces)[:10] if not events else ():
-            text = f"Mailboxes exist in another namespace. Try: {shell('--namespace', other)}"
-            events.append(Note(t, source, "elsewhere", text))
-        if leaked:
-            first = tuple(sorted(leaked)[:20])
-            messages = sum(leaked.values())
-            events.append(
-                LeakedReplies(t, source, count=len(leaked), messages=messages, names=first)
+    def queues(self) -> QueueList:
+        columns = (
+            "name,messages_ready,messages_unacknowledged,consumers,exclusive,auto_delete,arguments,"
+            "effective_policy_definition"
+        )
+        rows = list(self._rows(f"queues/{self._vhost}", columns))
+        return QueueList(rows, self._namespace, time.time())
+
+    def bindings_of(self, queue: str) -> set[tuple[str, str]]:
+        """Each exchange that the queue is bound to, with the key. The default one is left out."""
+        try:
+            rows = self._get(f"queues/{self._vhost}/{quote(queue, safe='')}/bindings")
+        except NotThere:
+            return set()
+        return {
+            (exchange, values.name(row.get("routing_key")) or "")
+            for row in map(table, rows if isinstance(rows, list) else ())
+            if (exchange := values.name(row.get("source")))
+        }
+
+    def event_backlogs(self, listed: QueueList) -> EventBacklogs:
+        """A gossiping worker's queue has the same kind of name, and only its key tells."""
+        readers = {
+            depth.queue: Backlog(depth.ready or 0, depth.consumers)
+            for depth in listed.transient_backlogs()[:MAX_BINDING_LOOKS]
+            if any(
+                exchange == self._event_exchange and key != GOSSIP_KEY
+                for exchange, key in self.bindings_of(depth.queue)
             )
-        return events, depths
+        }
+        return EventBacklogs(listed.t, Source.MANAGEMENT, "messages", readers)
 
     def clients(self) -> list[Client]:
         """The connections that consume. May raise NoStatistics."""

@@ -29,7 +29,9 @@ class RabbitSurvey(Survey):
     def listing(self) -> list[Event]:
         if self._api is None:
             return []
-        events, self._depths = self._api.queues()
+        listed = self._api.queues()
+        self._depths = listed.depths
+        events = listed.events()
         # The figures lag, so a worker that has just started may show no consumer yet. They are
         # believed only where a passive declare is refused.
         self._unread = {e.worker: e for e in events if isinstance(e, Mailbox) and e.consumers == 0}
