@@ -146,6 +146,9 @@ def test_the_slim_one_fits_beside_a_pinned_app(origin, origins, tmp_path, redis,
     assert app.probe("report", "live.jsonl").stdout
     assert WORKERS[0] in json.loads(app.probe("report", "live.jsonl", "--json").stdout)["workers"]
 
+    record(tmp_path / "revoked.jsonl", [command(1, "revoke", arguments={"task_id": "t1"})])
+    assert "1 revoke of t1" in app.probe("history", "revoked.jsonl", "--task", "t1").stdout
+
     for missing, words in {
         "pandas": ("export", "live.jsonl", "-o", "calls.csv"),
         "plotly": ("report", "live.jsonl", "--html", "page.html"),

@@ -31,6 +31,8 @@ class Timeline:
         # The times in which a tap that had seen every reply no longer did.
         self._reply_gaps: deque[Interval] = deque(maxlen=KEPT_GAPS)
         self._sees_replies = False
+        # Whoever asks gets the replies, whatever the tap sees.
+        self.has_own_replies = False
 
     def feed(self, event: Event, selection: Selection) -> None:
         if type(event) is Started:
@@ -106,6 +108,7 @@ class Timeline:
 
     def ago(self, seconds: float, selection: Selection, *, needs_replies: bool = False) -> float:
         """The time since which so many seconds were watched. Gaps are not watched time."""
+        needs_replies = needs_replies and not self.has_own_replies
         blind = [*self._gaps, *(self._reply_gaps if needs_replies else ())]
         blind.sort(key=lambda gap: -gap.end)
         for start, end in reversed(self.spans(selection)):

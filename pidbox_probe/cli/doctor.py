@@ -1,23 +1,26 @@
 """probe doctor"""
 
 import sys
-import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import broker_options, options, recording_options, signals
+from . import broker_options, options, password_file, recording_options, signals
 
 if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
     from ..detectors.finding import Severity
     from ..files.recording import RecordingOptions
+    from ..pipeline import Pipeline
+    from ..views.live import VisitsView
 
 
 @click.command("doctor", short_help="Ask the fleet once, and name what is wrong.")
 @broker_options.broker
 @broker_options.management
+@password_file.option
 @click.option(
     "-d",
     "--destination",
@@ -44,15 +47,20 @@ if TYPE_CHECKING:
     help="Visit again at this interval, until Ctrl-C or --visits.",
 )
 @click.option("--visits", type=click.IntRange(1), metavar="N", help="With --watch, end after N.")
+@options.metrics
 @options.timeout(2)
 @options.as_json
+@options.details
 @recording_options.record
+@recording_options.rotation
 @options.fail_on
 def command(
     broker: "BrokerSettings",
     every_s: float | None,
     visits: int | None,
+    metrics: tuple[str, int] | None,
     as_json: bool,
+    details: bool,
     recording: "RecordingOptions | None",
     fail_on: "Severity | None",
     **plan: Any,
@@ -60,53 +68,80 @@ def command(
     """Sets the workers that answer against those that should, and shows where tasks wait.
 
     It sends only read-only inspect commands, and by default none that could hurt a sick worker.
+    With --watch and --metrics it is a service: it outlasts the broker's restarts, prints a line
+    when a finding is raised or clears, and sends `reserved` or `scheduled` only if asked to.
 
     \b
     Examples:
       probe doctor -A proj.celery
       probe doctor -b amqp://localhost// --management-url http://localhost:15672 --watch 10
+      probe doctor -A proj.celery --watch 30 --metrics 9809
     """
     from ..brokers.tap import open_tap
     from ..detectors.finding import reaches
-    from ..inquiry.caller import Caller
-    from ..inquiry.doctor import Doctor, Plan
+    from ..inquiry.doctor import Plan
+    from ..inquiry.rounds import Rounds
     from ..pipeline import Pipeline
     from ..views import document, summary
     from ..views.output import Output
 
-    if visits and not every_s:
-        raise click.UsageError("--visits needs --watch.")
+    if (visits or metrics) and not every_s:
+        raise click.UsageError(f"{'--visits' if visits else '--metrics'} needs --watch.")
     if recording:
         recording.check()
     for name in ("expected", "queues"):
         plan[name] = [one for given in plan[name] for one in given.split(",") if one]
+    if metrics:
+        # Sent for months, these would one day meet the race that docs/safety.md describes.
+        plan["lists_held"] = False
     pipeline = Pipeline()
+    pipeline.calls.timeline.has_own_replies = True
     tap = open_tap(broker)
     out = Output(sys.stdout)
 
     with signals.interrupting(), ExitStack() as stack:
         first = tap.start(roll_call="full")
-        caller = stack.enter_context(closing(Caller(broker)))
-        doctor = Doctor(caller, tap, Plan(**plan), pipeline.feed)
+        rounds = Rounds(broker, tap, Plan(**plan), pipeline.feed, every_s or 0, bool(metrics))
+        stack.callback(rounds.close)
+        service = stack.enter_context(_serving(pipeline, broker, metrics)) if metrics else None
         if recording:
             pipeline.recording = stack.enter_context(closing(recording.open()))
-        doctor.take(first)
-        began = time.monotonic()
-        done = 1
-        doctor.visit()
-        with suppress(KeyboardInterrupt):
-            while every_s and done != visits and not out.is_gone:
-                if not as_json:
-                    snapshot, findings, _ = pipeline.result()
-                    out.write(summary.visit(snapshot, findings, out.is_terminal), "")
-                doctor.wait(lambda: False, began + every_s - time.monotonic())
-                began = time.monotonic()
+        done = 0
+        try:
+            for _ in rounds.visits(first):
                 done += 1
-                doctor.visit()
-        tap.stop(doctor.take)
+                if service:
+                    service.show_visit(pipeline.result())
+                if not every_s or done == visits or out.is_gone:
+                    break
+                if not (service or as_json):
+                    snapshot, findings, _ = pipeline.result()
+                    out.write(summary.visit(snapshot, findings, out.is_terminal, details), "")
+        except KeyboardInterrupt:
+            if not (done or service):
+                raise
+        tap.stop(rounds.take)
     snapshot, findings, _ = pipeline.finish()
     if as_json:
         out.write(document.document(snapshot, findings))
     else:
-        out.write(summary.visit(snapshot, findings, out.is_terminal))
+        out.write(summary.visit(snapshot, findings, out.is_terminal, details))
     return int(bool(fail_on and reaches(findings, fail_on)))
+
+
+@contextmanager
+def _serving(
+    pipeline: "Pipeline", broker: "BrokerSettings", address: tuple[str, int]
+) -> "Iterator[VisitsView]":
+    from ..views.live import VisitsView
+    from ..views.metrics import Metrics
+    from .watch import PATIENCE_S, fleet_labels
+
+    # Its own commands are most of what it sees, so the load is left to `listen`.
+    metrics = Metrics(fleet_labels(broker, "doctor"), has_load=False)
+    view = VisitsView(pipeline, metrics)
+    view.err.write(f"metrics on {metrics.serve(*address)}")
+    try:
+        yield view
+    finally:
+        view.err.close(PATIENCE_S)

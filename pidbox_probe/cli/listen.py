@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import broker_options, options, recording_options, signals
+from . import broker_options, options, password_file, recording_options, signals
 
 if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 @click.command("listen", short_help="Tap a live broker: a line a message, then a summary.")
 @broker_options.broker
 @broker_options.management
+@password_file.option
 @click.option(
     "--monitor",
     is_flag=True,
@@ -27,21 +28,24 @@ def command(broker: "BrokerSettings", monitor: bool, **watching: Any) -> int:
     """Taps RabbitMQ or Redis, and shows each control command and reply as it passes.
 
     It sends nothing to workers, and leaves nothing on the broker. Ctrl-C prints the summary.
+    Standard error gets a line when a finding is raised, and when it clears.
 
     \b
     Examples:
       probe listen -b amqp://localhost// -o control.jsonl
       probe listen -A proj.celery --top
+      probe listen -q -o control.jsonl --append --rotate 100MB --compress --metrics 9808
     """
     from ..brokers.tap import open_tap
-    from .watch import Watch, WatchOptions
+    from .watch import Watch, WatchOptions, fleet_labels
 
     watch = Watch(WatchOptions(**watching), is_live=True)
     tap = open_tap(broker, monitor=monitor)
     with signals.interrupting():
         first = tap.start()
     where = f"{tap.started.broker}, namespace {broker.namespace}"
-    with watch.running(f"listening on {where}. Times are UTC. Ctrl-C ends with a summary."):
+    announcement = f"listening on {where}. Times are UTC. Ctrl-C ends with a summary."
+    with watch.running(announcement, fleet_labels(broker, "listen")):
         watch.pipeline.feed(first)
         watch.pipeline.follow(tap, watch.is_over)
     return watch.conclude("run it with -o control.jsonl, then: probe report control.jsonl")

@@ -80,6 +80,7 @@ fail_on = click.option(
     type=click.Choice(["info", "warning", "error"]),
     help="Exit with status 1 on a finding this severe, or worse.",
 )
+details = click.option("--details", is_flag=True, help="Every finding whole, and every table.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -103,6 +104,12 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+metrics = click.option(
+    "--metrics",
+    type=_address,
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus metrics, on loopback unless a host is given.",
+)
 watching = together(
     click.option("--duration", "duration_s", type=seconds, metavar="SECONDS", help="Then end."),
     click.option("--count", type=click.IntRange(1), metavar="N", help="End after N commands."),
@@ -110,11 +117,7 @@ watching = together(
     click.option("--json", "as_json", is_flag=True, help="A JSON line a message."),
     click.option("--top", is_flag=True, help="A live screen in place of the lines."),
     click.option("-q", "--quiet", is_flag=True, help="No line a message."),
-    click.option(
-        "--metrics",
-        type=_address,
-        metavar="[HOST:]PORT",
-        help="Serve Prometheus metrics, on loopback unless a host is given.",
-    ),
+    details,
+    metrics,
     fail_on,
 )

@@ -3,10 +3,11 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from math import inf
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from ..pipeline import Pipeline
 from ..protocol.text import plain, shell
 from ..views.live import LiveView
 from . import signals
+
+if TYPE_CHECKING:
+    from ..brokers.settings import BrokerSettings
 
 # The longest that --count waits for the replies to its last commands.
 LINGER_S = 3.0
@@ -34,6 +38,7 @@ class WatchOptions:
     as_json: bool
     top: bool
     quiet: bool
+    details: bool
     metrics: tuple[str, int] | None
     fail_on: Severity | None
 
@@ -57,7 +62,7 @@ class Watch:
         self._ends_at = self._full_at = inf
 
     @contextmanager
-    def running(self, announcement: str = "") -> Iterator[None]:
+    def running(self, announcement: str = "", about: Mapping[str, str] = {}) -> Iterator[None]:
         """Entered once the source is open, so that a failure there replaces no file."""
         options = self._options
         view = self._view
@@ -67,9 +72,8 @@ class Watch:
             if options.metrics:
                 from ..views.metrics import Metrics
 
-                view.metrics = Metrics()
-                port = view.metrics.serve(*options.metrics)
-                said.append(f"metrics on http://{options.metrics[0]}:{port}/metrics")
+                view.metrics = Metrics(about)
+                said.append(f"metrics on {view.metrics.serve(*options.metrics)}")
             if options.recording:
                 self.pipeline.recording = stack.enter_context(closing(options.recording.open()))
             view.err.offer([plain(line) for line in (*said, announcement) if line])
@@ -108,10 +112,23 @@ class Watch:
         self._view.conclude(
             result,
             as_json=options.as_json,
+            details=options.details,
             next_step=next_command(options.recording) or unrecorded_hint,
             patience_s=PATIENCE_S if set(self._signals) - {signal.SIGINT} else inf,
         )
         return int(bool(options.fail_on and reaches(result.findings, options.fail_on)))
+
+
+def fleet_labels(broker: "BrokerSettings", command: str) -> dict[str, str]:
+    """For `pidbox_info`. Of a failover list it names the first, so that the labels stay put."""
+    endpoint = broker.endpoints[0]
+    return {
+        "command": command,
+        "transport": broker.transport,
+        "broker": endpoint.address,
+        "vhost": endpoint.path,
+        "namespace": broker.namespace,
+    }
 
 
 def next_command(recording: RecordingOptions | None) -> str:

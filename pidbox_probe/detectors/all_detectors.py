@@ -13,7 +13,7 @@ from .finding import SEVERITIES, Finding
 
 
 class Found(NamedTuple):
-    """Worst first. `present` are those that hold now, judged on the last minutes alone.
+    """Worst first. `present` are all that hold now, judged on the last minutes alone.
 
     `unlisted` counts, by id, the findings that were evicted or are past the limit of their kind.
     """
@@ -38,7 +38,7 @@ class AllDetectors:
             ever = _dated(detector, snapshot, 0.0, lately)
             present = [one for one in _dated(detector, snapshot, lately, lately) if one.active]
             found.findings.extend(ever[: detector.most_listed])
-            found.present.extend(present[: detector.most_listed])
+            found.present.extend(present)
             if unlisted := len(ever[detector.most_listed :]) + detector.evicted:
                 found.unlisted[detector.id] = unlisted
         for findings in (found.findings, found.present):

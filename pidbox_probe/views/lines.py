@@ -10,6 +10,7 @@ from typing import Any
 from ..calls.joiner import CallJoiner
 from ..calls.model import Call, Listener, Reach
 from ..calls.selection import EVERYTHING, Selection
+from ..detectors.alerts import Transition
 from ..events import Addressing, Command, Delivery, Event, Gap, Reply, Source, Undecoded
 from ..protocol.addressing import addressed, describe
 from ..protocol.text import clip, counted, duration, plain, size, some
@@ -149,6 +150,15 @@ class TextLines(Lines):
     def undecoded(self, message: Undecoded) -> str:
         text = f"undecoded {message.role}, {size(message.body_bytes)}: {message.reason}"
         return _line(message.t, "bad", "?", message.ticket, text)
+
+
+def alert_line(transition: Transition) -> str:
+    finding = transition.finding
+    line = (
+        f"{clock(transition.t)} {transition.what} {finding.severity}: {finding.id} "
+        f"({clip(finding.subject, 120)})"
+    )
+    return line if transition.what == "cleared" else f"{line}. {clip(finding.summary, 400)}"
 
 
 class LatestCalls(Listener):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -14,11 +14,13 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from .. import __version__
 from ..accounting.snapshot import Snapshot
 from ..detectors.finding import SEVERITIES, Finding
 from ..errors import ProbeError
 from ..events import Coverage, Deliveries, Replies
 from ..pipeline import Result
+from .alert_gauge import AlertGauge
 from .counters import LabelledCounters
 
 MAX_METHOD_LABELS = 100
@@ -44,30 +46,61 @@ _BY_WORKER = {
 
 
 class Metrics(Collector):
-    def __init__(self) -> None:
-        self._families: list[Metric] = []
+    """`about` are the labels of `pidbox_info`. Without `has_load`, no message is counted."""
+
+    def __init__(self, about: Mapping[str, str] = {}, has_load: bool = True) -> None:
+        self._info = GaugeMetricFamily(
+            "pidbox_info", "What this process watches.", labels=["version", *about]
+        )
+        self._info.add_metric([__version__, *about.values()], 1)
+        self._has_load = has_load
+        self._figures: list[Metric] = []
+        self._health: list[Metric] = []
+        self._alerts = AlertGauge()
         self._by_method = LabelledCounters("method", MAX_METHOD_LABELS, _BY_METHOD)
         self._by_worker = LabelledCounters("worker", MAX_WORKER_LABELS, _BY_WORKER)
         # When each was last present.
         self._present_t: dict[str, float] = {}
 
-    def serve(self, host: str, port: int) -> int:
+    def serve(self, host: str, port: int) -> str:
+        """Returns the URL."""
         registry = CollectorRegistry()
         registry.register(self)
         try:
-            return int(start_http_server(port, host, registry)[0].server_port)
+            port = start_http_server(port, host, registry)[0].server_port
         except OSError as error:
             raise ProbeError(
                 f"cannot serve metrics on {host}:{port}: {error.strerror}. Choose another "
                 "--metrics."
             ) from None
+        return f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"
 
     def collect(self) -> list[Metric]:
-        return self._families
+        return [self._info, *self._figures, *self._health]
 
-    def show(self, result: Result, coverage: Coverage | None) -> None:
+    def show(
+        self, result: Result, coverage: Coverage | None, alerts: Sequence[Finding] = ()
+    ) -> None:
         s = result.snapshot
-        self._families = [*self._counters(s), _latency(s), *_gauges(result.findings, coverage)]
+        self._figures = [
+            *(self._counters(s) if self._has_load else ()),
+            *_workers(s, coverage),
+            _findings(result.findings),
+            self._alerts.family(alerts, s.end),
+            GaugeMetricFamily(
+                "pidbox_updated_timestamp_seconds", "Time of these figures.", time.time()
+            ),
+        ]
+        self.show_health(coverage, s.gap_count)
+
+    def show_health(self, coverage: Coverage | None, gap_count: int) -> None:
+        """What is known without a snapshot."""
+        is_up = bool(coverage and coverage.commands)
+        self._health = [
+            GaugeMetricFamily("pidbox_tap_up", "1 while commands can be seen.", is_up),
+            CounterMetricFamily("pidbox_gaps", "Stretches that may lack messages.", gap_count),
+            _coverage(coverage),
+        ]
 
     def _counters(self, s: Snapshot) -> Iterator[Metric]:
         commonest = sorted(s.methods, key=lambda method: -s.methods[method].commands)
@@ -75,7 +108,7 @@ class Metrics(Collector):
         yield from self._by_worker.families(s.workers, self._workers_to_label(s))
         undecoded = sum(s.undecoded.values())
         yield CounterMetricFamily("pidbox_undecoded", "Bodies that could not be read.", undecoded)
-        yield CounterMetricFamily("pidbox_gaps", "Stretches that may lack messages.", s.gap_count)
+        yield _latency(s)
 
     def _workers_to_label(self, s: Snapshot) -> list[str]:
         """Those that are there come first, and then those that left a short while ago."""
@@ -104,19 +137,24 @@ def _latency(s: Snapshot) -> Metric:
     )
 
 
-def _gauges(findings: list[Finding], coverage: Coverage | None) -> Iterator[Metric]:
-    is_up = bool(coverage and coverage.commands)
-    yield GaugeMetricFamily("pidbox_tap_up", "1 while commands can be seen.", is_up)
-    yield GaugeMetricFamily(
-        "pidbox_updated_timestamp_seconds", "Time of these figures.", time.time()
-    )
+def _workers(s: Snapshot, coverage: Coverage | None) -> Iterator[Metric]:
+    # With the broker lost, no worker is heard, which does not show that none is there.
+    if coverage and coverage.commands:
+        present = sum(row.present for row in s.workers.values())
+        yield GaugeMetricFamily("pidbox_workers", "Workers known to be there now.", present)
+
+
+def _coverage(coverage: Coverage | None) -> Metric:
     levels = GaugeMetricFamily(
         "pidbox_coverage", "1 for the level that holds now.", labels=["of", "level"]
     )
     for what, kind in (("deliveries", Deliveries), ("replies", Replies)):
         for level in get_args(kind):
             levels.add_metric([what, level], getattr(coverage, what, None) == level)
-    yield levels
+    return levels
+
+
+def _findings(findings: list[Finding]) -> Metric:
     found = GaugeMetricFamily(
         "pidbox_findings", "Findings since the tap began.", labels=["id", "severity"]
     )
@@ -124,4 +162,4 @@ def _gauges(findings: list[Finding], coverage: Coverage | None) -> Iterator[Metr
     for name in sorted({name for name, _ in counts}):
         for severity in SEVERITIES:
             found.add_metric([name, severity], counts[name, severity])
-    yield found
+    return found

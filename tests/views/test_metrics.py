@@ -12,7 +12,7 @@ from ..support.made import command, pods, run, watch
 from ..support.probe import ROOT
 from ..support.waiting import program, until
 
-RULES = ROOT / "docs" / "alerts.yml"
+RULES = ROOT / "deploy" / "alerts.yml"
 
 
 def test_the_metrics_equal_the_workers_counts_and_pass_promtool(vhost, new_fleet, probe):

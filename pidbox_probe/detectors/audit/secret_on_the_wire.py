@@ -7,11 +7,7 @@ from ...accounting.snapshot import Snapshot
 from ...bounded import Recent
 from ...calls.joiner import CallJoiner
 from ...calls.model import Call
-from ...events import (
-    Command,
-    Record,
-    Reply,
-)
+from ...events import Command, Record, Reply
 from ...protocol.text import shell, some
 from ..detector import Detector
 from ..finding import Finding, remedy
@@ -27,6 +23,7 @@ class _Secrets(Record, frozen=True):
 class SecretOnTheWire(Detector):
     id = "secret-on-the-wire"
     title = "A secret travels through the broker"
+    needs_replies = True
 
     def __init__(self, calls: CallJoiner) -> None:
         super().__init__(calls)

@@ -1,0 +1,116 @@
+"""Steadies the findings that hold now into alerts, which a person can be woken by.
+
+A detector judges each moment afresh, so near a threshold it may change its mind from one second
+to the next. An alert rises at once, and so does its severity. Everything else has to last:
+
+- It clears once its finding has been absent for `CLEAR_S`.
+- Its severity falls, or its subject changes, once the new one has held for `RELABEL_S`.
+- One that keeps coming back, as from a faulty job that runs every five minutes, is from its third
+  rise on held for `RECURRENCE_S`.
+- Nothing clears while the broker is lost, or before the workers have had time to reconnect.
+
+All these times are times watched, in which a gap does not count.
+"""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Literal, NamedTuple
+
+from ..bounded import Recent
+from ..calls.joiner import CallJoiner
+from ..calls.model import Listener
+from ..events import Coverage, Event
+from .finding import SEVERITIES, Finding
+
+CLEAR_S = 15.0
+RELABEL_S = 120.0
+RECURRENCE_S = 900.0
+RECURRING_RISES = 3
+RECONNECT_S = 30.0
+MAX_REMEMBERED = 2000
+
+
+class Transition(NamedTuple):
+    t: float
+    what: Literal["raised", "changed", "cleared"]
+    finding: Finding
+
+
+@dataclass(slots=True)
+class _Alert:
+    shown: Finding
+    rises: int
+    # When its finding was last there, and when that last had the labels that are shown.
+    seen_t: float
+    agreed_t: float
+
+
+def _labels(finding: Finding) -> tuple[str, str]:
+    return finding.severity, finding.subject
+
+
+class Alerts(Listener):
+    def __init__(self, calls: CallJoiner) -> None:
+        self._calls = calls
+        self._active: dict[str, _Alert] = {}
+        # When each cleared, and how many rises in a row it had had.
+        self._cleared: Recent[str, tuple[float, int]] = Recent(MAX_REMEMBERED)
+        self._blind_until_t = -inf
+        calls.subscribe(self)
+
+    @property
+    def active(self) -> list[Finding]:
+        """Oldest first."""
+        return [alert.shown for alert in self._active.values()]
+
+    def on_event(self, event: Event) -> None:
+        if type(event) is Coverage:
+            if not event.commands:
+                self._blind_until_t = inf
+            elif self._blind_until_t == inf:
+                self._blind_until_t = event.t + RECONNECT_S
+
+    def on_restart(self) -> None:
+        # Time may go back, and none of these would then grow old.
+        self._cleared.clear()
+        if self._blind_until_t != inf:
+            self._blind_until_t = -inf
+
+    def update(self, present: list[Finding]) -> list[Transition]:
+        now = self._calls.now
+        can_see = now >= self._blind_until_t
+        ago = {
+            seconds: self._calls.timeline.ago(seconds, self._calls.selection) if can_see else -inf
+            for seconds in (CLEAR_S, RELABEL_S, RECURRENCE_S)
+        }
+        # The worst comes first, and stands for any other with its key.
+        by_key = {finding.key: finding for finding in reversed(present)}
+        transitions = [
+            transition
+            for finding in reversed(by_key.values())
+            if (transition := self._on_present(finding, now, ago[RELABEL_S]))
+        ]
+        for key, alert in list(self._active.items()):
+            alert.seen_t = min(alert.seen_t, now)
+            hold_s = RECURRENCE_S if alert.rises >= RECURRING_RISES else CLEAR_S
+            if key not in by_key and alert.seen_t <= ago[hold_s]:
+                del self._active[key]
+                self._cleared[key] = (now, alert.rises)
+                transitions.append(Transition(now, "cleared", alert.shown))
+        return transitions
+
+    def _on_present(self, finding: Finding, now: float, relabel_t: float) -> Transition | None:
+        alert = self._active.get(finding.key)
+        if alert is None:
+            cleared_t, rises = self._cleared.pop(finding.key, (-inf, 0))
+            rises = rises + 1 if now - cleared_t < RECURRENCE_S else 1
+            self._active[finding.key] = _Alert(finding, rises, seen_t=now, agreed_t=now)
+            return Transition(now, "raised", finding)
+        alert.seen_t = now
+        agrees = _labels(finding) == _labels(alert.shown)
+        is_worse = SEVERITIES.index(finding.severity) > SEVERITIES.index(alert.shown.severity)
+        if not (agrees or is_worse or min(alert.agreed_t, now) <= relabel_t):
+            return None
+        alert.shown = finding
+        alert.agreed_t = now
+        return None if agrees else Transition(now, "changed", finding)

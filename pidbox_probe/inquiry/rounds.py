@@ -1,0 +1,89 @@
+"""Visits a fleet again and again.
+
+The tap reconnects by itself. The caller does not, so after a failure a new one is opened, with a
+new doctor, and until then the tap is still read.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from math import inf
+
+from ..brokers.settings import BrokerSettings
+from ..brokers.tap import ROLL_CALL_S, Tap
+from ..errors import Lost, ProbeError
+from ..events import Event, Note, Source
+from ..protocol.masking import mask_text
+from .caller import Caller
+from .doctor import Doctor, Plan
+
+RETRY_S = 3.0
+
+
+class Rounds:
+    """A visit begins every `period_s`. If it `persists`, only the first one's failure is raised."""
+
+    def __init__(
+        self,
+        broker: BrokerSettings,
+        tap: Tap,
+        plan: Plan,
+        sink: Callable[[list[Event]], object],
+        period_s: float,
+        persists: bool,
+    ) -> None:
+        self._broker = broker
+        self._tap = tap
+        self._plan = plan
+        self._sink = sink
+        self._period_s = period_s
+        self._persists = persists
+        self._began = -inf
+        self._caller: Caller | None = Caller(broker)
+        self._doctor = Doctor(self._caller, tap, plan, sink)
+
+    def close(self) -> None:
+        if self._caller:
+            self._caller.close()
+        self._caller = None
+
+    def take(self, events: list[Event]) -> None:
+        """For what the tap has left when it stops."""
+        self._doctor.take(events)
+
+    def visits(self, first: list[Event]) -> Iterator[None]:
+        """Yields after each whole visit. `first` is what the tap saw as it started."""
+        self.take(first)
+        self._visit_when_due()
+        while True:
+            yield
+            self._visit_in_the_end()
+
+    def _visit_when_due(self) -> None:
+        self._doctor.wait(lambda: False, self._began + self._period_s - time.monotonic())
+        self._began = time.monotonic()
+        self._doctor.visit()
+
+    def _visit_in_the_end(self) -> None:
+        last_failure = None
+        while True:
+            try:
+                if self._caller is None:
+                    self._reconnect()
+                return self._visit_when_due()
+            except (Lost, ProbeError) as error:
+                if not self._persists:
+                    raise
+                self.close()
+                if str(error) != last_failure:
+                    last_failure = str(error)
+                    text = f"A visit failed, and will be tried again: {mask_text(last_failure)}"
+                    self._sink([Note(time.time(), Source.INQUIRY, "visit", text)])
+            deadline = time.monotonic() + RETRY_S
+            while time.monotonic() < deadline:
+                self.take(self._tap.take(0.1))
+
+    def _reconnect(self) -> None:
+        self._caller = Caller(self._broker)
+        self._doctor = Doctor(self._caller, self._tap, self._plan, self._sink)
+        # A new doctor has yet to hear the workers' heartbeats.
+        self._doctor.wait(lambda: False, ROLL_CALL_S)
