@@ -15,6 +15,7 @@ MAX_METHODS = 8
 MAX_SENDERS = 5
 MAX_FANOUT_WORKERS = 12
 MAX_WORKERS = 40
+MAX_BARS_OF_TASKS = 16
 _BUCKETS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400)
 _BINS_A_DECADE = 8
 _FATES = ("received_known", "handled_known", "discarded_known")
@@ -52,7 +53,11 @@ def fanout(s: Snapshot, first: Collection[str] = ()) -> dict[str, Any] | None:
     if others := names[MAX_FANOUT_WORKERS:]:
         groups[counted(len(others), "other worker")] = others
     workers = [
-        [title, *(sum(getattr(rows[name], key) or 0 for name in group) for key in _FATES)]
+        [
+            title,
+            *(sum(getattr(rows[name], key) or 0 for name in group) for key in _FATES),
+            len(group),
+        ]
         for title, group in groups.items()
     ]
     exchange = label(", ".join(f"{namespace}.pidbox" for namespace in s.namespaces))
@@ -158,7 +163,7 @@ def tasks(s: Snapshot) -> dict[str, Any] | None:
     if not works:
         return None
     held = ((name, (w.active or 0) + (w.reserved or 0)) for name, w in works.items())
-    names = _ranked(held)[:MAX_WORKERS]
+    names = _ranked(held)[:MAX_BARS_OF_TASKS]
     unknown = sum(works[name].reserved is None for name in names)
     notes = (
         _first(len(names), len(works), "worker", "those that hold the most"),

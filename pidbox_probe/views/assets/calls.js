@@ -41,7 +41,9 @@ function stepsOf(call) {
 function drawCall(call) {
   list.chosen = call;
   const heading = ["caller", "broker", "worker"].map((name) => element("span", {}, name));
-  const rows = stepsOf(call).map(({ at, from, to, text, kind = [] }) => {
+  const steps = stepsOf(call);
+  const silent = steps.filter(({ kind = [] }) => kind.includes("missing") && kind.includes("bad"));
+  const rows = steps.map(({ at, from, to, text, kind = [] }) => {
     const arrow = from === undefined ? [] : [element("i", { className: `from-${from} to-${to}` })];
     return element(
       "li", { className: kind.filter(Boolean).join(" ") },
@@ -52,7 +54,8 @@ function drawCall(call) {
   document.getElementById("chosen").replaceChildren(
     element("a", { href: `#call=${encodeURIComponent(call.id)}` }, `${call.method} to ${call.to}`),
     ` at ${utc(call.t)} UTC. `, call.ticket ? `Ticket ${call.ticket}.` : "It has no ticket, since it wants no reply.",
-    ` Deliveries are ${call.basis}.`,
+    ` Deliveries are ${call.basis}. `,
+    element("strong", {}, silent.length ? `There was ${silent[0].text}${silent.length > 1 ? ", among others" : ""}.` : ""),
   );
   document.getElementById("left-out").textContent =
     call.more ? `${count(call.more)} more workers are not drawn. Missing, late and slow replies are drawn first.` : "";

@@ -59,12 +59,15 @@ function fanout(chart) {
   (longest(labels) + 40 < widthOf("fanout") / 3 ? fanoutFlow : fanoutBars)(chart);
 }
 
-function fanoutBars({ workers }) {
+function fanoutBars(chart) {
+  // The line for many workers shows their mean, or it would dwarf the others.
+  const workers = chart.workers.map(([name, received, ran, dropped, members]) =>
+    [members > 1 ? `each of ${name}` : name, ...[received, ran, dropped].map((n) => Math.round(n / members))]);
   const bar = (name, value, color) => ({ name, x: workers.map(value), marker: { color: pale(color, isInferred ? 0.5 : 1) } });
   const bars = [
     bar("handled", (row) => row[2], GREEN),
     bar("discarded", (row) => row[3], ORANGE),
-    bar("not known", (row) => row[1] - row[2] - row[3], GREY),
+    bar("not known", (row) => Math.max(row[1] - row[2] - row[3], 0), GREY),
   ];
   const labels = workers.map(([name, received]) => `${name}: ${count(received)}`);
   const most = Math.max(...workers.map((row) => row[1]));
