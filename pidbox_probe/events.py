@@ -225,6 +225,7 @@ class WorkerSeen(Event, frozen=True, tag="worker_seen"):
     """A heartbeat. `starting` marks a worker's first, and `signed` the auth serializer.
 
     `sent_t` is by the worker's own clock, and `utc_offset_h` is its time zone, in hours west.
+    `clock` is the worker's logical clock, and `processed` counts the tasks that it has started.
     """
 
     worker: str
@@ -237,10 +238,50 @@ class WorkerSeen(Event, frozen=True, tag="worker_seen"):
     processed: Count | None = None
     sent_t: Time | None = None
     utc_offset_h: Annotated[int, Meta(ge=-24, le=24)] | None = None
+    clock: Count | None = None
+    body_bytes: Count | None = None
 
 
 class WorkerGone(Event, frozen=True, tag="worker_gone"):
     worker: str
+
+
+class EventCounts(Event, frozen=True, tag="event_counts"):
+    """Sums of Celery's events over the `seconds` before `t`. Heartbeats are `WorkerSeen` instead.
+
+    If `sampled`, the task events are scaled up from a part of that time. `task_senders` are some
+    of the workers that sent them. `other_worker_events` are no heartbeats, or could not be read.
+
+    Only a capture shows the copies. Those of worker events went to workers (`gossip_copies`), to
+    monitors, or to consumers that may be either (`unplaced_copies`). `gossipers` are the workers
+    whose gossip queue has just been seen.
+    """
+
+    seconds: Time
+    task_events: Count | None = None
+    task_bytes: Count = 0
+    sampled: bool = False
+    task_senders: tuple[str, ...] = ()
+    other_worker_events: Count = 0
+    gossip_copies: Count = 0
+    monitor_copies: Count = 0
+    unplaced_copies: Count = 0
+    task_copies: Count = 0
+    copy_bytes: Count = 0
+    gossipers: tuple[str, ...] = ()
+
+
+class EventQueues(Event, frozen=True, tag="event_queues"):
+    """How many queues get Celery's events from now on, ours aside.
+
+    Worker events go to `gossip` queues, to `monitors`, and to `unplaced` ones that may be either.
+    Task events go to `task_monitors`. Redis's bindings also list the queues of killed processes.
+    """
+
+    gossip: Count = 0
+    monitors: Count = 0
+    unplaced: Count = 0
+    task_monitors: Count = 0
 
 
 class Mailbox(Event, frozen=True, tag="mailbox"):
@@ -377,7 +418,7 @@ class Closed(Event, frozen=True, tag="closed"):
 
 
 class Connection(Event, frozen=True, tag="connection"):
-    """The TCP payload of one connection, and how much of it was control messages."""
+    """The TCP payload of one connection, and how much of it was pidbox messages and events."""
 
     client: str
     server: str
@@ -388,6 +429,8 @@ class Connection(Event, frozen=True, tag="connection"):
     deliveries: Count = 0
     acks: Count = 0
     workers: tuple[str, ...] = ()
+    worker_event_bytes: Count | None = None
+    task_event_bytes: Count | None = None
 
 
 class Packets(Event, frozen=True, tag="packets"):

@@ -7,6 +7,7 @@ from ..calls.timeline import Interval
 from ..events import Bindings, Deliveries, Replies, Started
 from .callers import Series
 from .consumers import Window
+from .event_load import EventLoad
 from .histogram import Percentiles
 from .imbalances import Imbalance
 from .load import Counts
@@ -109,6 +110,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     series: tuple[Series, ...]
     steady_callers: dict[str, list[Series]]
     traffic: Traffic | None
+    events: EventLoad
 
     # The workers. `usual_reach` is how many a typical command reached, or 0.
     workers: dict[str, WorkerRow]

@@ -18,6 +18,7 @@ from . import rows
 from .callers import Callers, steady_callers, weighted_median
 from .consumers import Consumers
 from .coverage import CoverageLog, weakest_deliveries, weakest_replies
+from .event_load import EventTally
 from .last_seen import NEVER_SEEN, LastSeen, LastSeenLog
 from .load import Load
 from .missed_replies import MissedReplies
@@ -39,6 +40,8 @@ class Tally(Listener):
         self._last_seen = LastSeenLog(calls)
         self._missed = MissedReplies(calls)
         calls.subscribe(self._coverage, self._load, self._callers, self._last_seen, self._missed)
+        self._events = EventTally(calls)
+        calls.subscribe(self._events)
         self._tasks = TaskTracker()
         self._consumers = Consumers()
         self._traffic = TrafficCounter()
@@ -122,6 +125,7 @@ class Tally(Listener):
             series=series,
             steady_callers=steady_callers(series),
             traffic=traffic,
+            events=self._events.snapshot(),
             workers=workers,
             usual_reach=weighted_median(load.broadcast_reach),
             outsiders=tuple(sorted(name for name, seen in last_seen.items() if seen.is_outsider)),
@@ -178,6 +182,7 @@ class Tally(Listener):
             "methods' rows": load.methods.named.evicted,
             "senders' rows": load.senders.named.evicted,
             "workers on the roster": self._calls.roster.workers.evicted,
+            "workers' clocks": self._events.evicted,
             "silent workers": self._missed.evicted,
             "regular callers": self._callers.evicted,
             "consumers": self._consumers.by_id.evicted,
