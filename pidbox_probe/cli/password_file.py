@@ -21,7 +21,7 @@ def _read(path: Path) -> str:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARS + 1)
     except OSError as error:
-        raise ProbeError(f"cannot read the password file {path}: {error.strerror}.") from None
+        raise ProbeError(f"cannot read the password file ({error.strerror}): {path}") from None
     except UnicodeError:
         raise ProbeError(f"the password file {path} is not UTF-8 text.") from None
     password = text.rstrip("\n")

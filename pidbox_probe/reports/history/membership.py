@@ -157,6 +157,8 @@ class Membership(Listener):
                 return member
         elif before and before.pid and before.pid == seen.pid:
             # Celery announces a worker again whenever it reconnects.
+            if before.departure and before.departure.is_observed:
+                before.departure.how += "; it came back, so it may only have lost the broker"
             how = f"reconnected, or restarted with the same pid ({seen.pid})"
             return self._join(seen.worker, seen.t, how, is_observed=True)
         elif member and member.pid:
