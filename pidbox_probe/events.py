@@ -161,6 +161,7 @@ class Activity(Record, frozen=True):
 
     A prefork pool has `handed` so many tasks to its children, which have `started` so many.
     `cpu_s` is of the main process. `polling_interval_s` is kombu's transport option.
+    `task_names` are those of the started tasks, unless they are too many.
     """
 
     started: Count
@@ -168,12 +169,14 @@ class Activity(Record, frozen=True):
     children_starting: Count = 0
     cpu_s: Time | None = None
     polling_interval_s: Time | None = None
+    task_names: tuple[str, ...] | None = None
 
 
 class Facts(Record, frozen=True):
     """Figures taken from a whole reply, before it is cut to size.
 
-    `rate_limited` counts registered tasks. `standby_queues` serve one consumer at a time.
+    `rate_limited` counts registered tasks, and `rate_limited_names` has the first of them.
+    `standby_queues` serve one consumer at a time.
     """
 
     items: Count | None = None
@@ -189,6 +192,7 @@ class Facts(Record, frozen=True):
     acks_early: tuple[str, ...] | None = None
     activity: Activity | None = None
     rate_limited: Count | None = None
+    rate_limited_names: tuple[str, ...] = ()
     exchanges: tuple[str, ...] = ()
     standby_queues: tuple[str, ...] = ()
 
@@ -312,7 +316,10 @@ class LeakedReplies(Event, frozen=True, tag="leaked_replies"):
 
 
 class QueueDepth(Event, frozen=True, tag="queue_depth"):
-    """`oldest` is the tag of the next message. `has_tasks` says whether the queue is Celery's."""
+    """`has_tasks` says whether the queue is Celery's.
+
+    `oldest` is the tag of the next message, and `redelivered` says that a consumer had it before.
+    """
 
     queue: str
     ready: Count | None = None
@@ -320,6 +327,7 @@ class QueueDepth(Event, frozen=True, tag="queue_depth"):
     consumers: Count | None = None
     oldest: str | None = None
     has_tasks: bool | None = None
+    redelivered: bool = False
 
 
 class Consuming(Event, frozen=True, tag="consuming"):
@@ -327,6 +335,7 @@ class Consuming(Event, frozen=True, tag="consuming"):
 
     worker: str
     queues: tuple[str, ...] = ()
+    unacked: Count | None = None
 
 
 class Pollers(Event, frozen=True, tag="pollers"):
