@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pidbox_probe
 
-from . import files, live
+from . import files, live, month
 from .measure import Bench
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
         files.report,
         files.report_growth,
         files.churn,
+        month.month,
     )
 }
 
