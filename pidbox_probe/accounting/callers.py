@@ -22,6 +22,9 @@ MAX_DESTINATIONS = 50
 MIN_CALLS = 4
 SHORTEST_PERIOD_S = 0.2
 FLOWER_PERIOD_S = 5.0
+# The share of calls from a new process. With one line, a caller near it would cross it often.
+RESTARTED_SHARE = 0.8
+STAYS_RESTARTED_SHARE = 0.4
 
 FLOWER = "Flower"
 EXPORTER = "an exporter"
@@ -47,6 +50,8 @@ class Series(Record, frozen=True):
     reply_bytes: int
     sender: str | None
     new_reply_keys: int
+    # Each call comes from a process of its own.
+    is_restarted: bool
     period_s: float | None
     callers: int
     first_t: float
@@ -62,6 +67,8 @@ class _Series:
     command_bytes: int = 0
     reply_bytes: int = 0
     new_reply_keys: int = 0
+    new_processes: int = 0
+    is_restarted: bool = False
     reply_key: str | None = None
     sender: str | None = None
     last_call: str = ""
@@ -101,6 +108,7 @@ def _freeze(key: _Key, series: _Series) -> Series:
         reply_bytes=series.reply_bytes,
         sender=series.sender,
         new_reply_keys=series.new_reply_keys,
+        is_restarted=series.is_restarted,
         period_s=period_s,
         callers=callers,
         first_t=series.first_t,
@@ -158,6 +166,11 @@ class Callers(Listener):
         if command.reply_key != series.reply_key:
             series.new_reply_keys += 1
             series.reply_key = command.reply_key
+            # Each thread has its own reply key, but only a new process starts the clock again.
+            series.new_processes += (command.clock or 0) <= 1
+        if series.commands >= MIN_CALLS:
+            needed = STAYS_RESTARTED_SHARE if series.is_restarted else RESTARTED_SHARE
+            series.is_restarted = series.new_processes >= needed * series.commands
         series.sender = command.sender
         series.last_call = call_id(command)
 
@@ -186,9 +199,7 @@ def _likely_caller(series: Series, peers: set[str]) -> str:
         return FLOWER
     if method == "ping" and len(series.to.destination) == 1:
         return LIVENESS
-    # A new reply key each time is a new process each time.
-    is_restarted = series.new_reply_keys >= 0.8 * series.commands
-    if method == "ping" and series.to == EVERYONE and is_restarted:
+    if method == "ping" and series.to == EVERYONE and series.is_restarted:
         return BLIND_LIVENESS
     if method in _INSIGHTS_METHODS and peers >= _INSIGHTS_METHODS:
         return INSIGHTS

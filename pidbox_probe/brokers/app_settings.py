@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import ProbeError, require
 from ..protocol import bodies
 from ..protocol.text import clip
+from .app_queues import queue_names
 from .endpoints import AMQP_SCHEMES, REDIS_SCHEMES, transport_of
 from .failures import described
 from .settings import BrokerSettings, Url, from_url
@@ -42,6 +43,7 @@ def from_app(name: str, url: str | None) -> BrokerSettings:
         namespace=conf.control_exchange,
         event_exchange=conf.event_exchange,
         options=dict(conf.broker_transport_options or {}),
+        queues=queue_names(conf),
         serializer=conf.task_serializer,
         app_encoder=partial(serialization.dumps, serializer=conf.task_serializer),
         accepts=tuple(content_types.get(kind, kind) for kind in conf.accept_content),

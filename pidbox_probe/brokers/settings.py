@@ -49,6 +49,8 @@ class BrokerSettings:
     # Set with -A, for a serializer that only the app has, such as `auth`.
     app_encoder: Encoder | None = field(default=None, repr=False)
     accepts: tuple[str, ...] | None = None
+    # Set with -A: those that the app sends tasks to.
+    queues: tuple[str, ...] = ()
     management_url: str | None = field(default=None, repr=False)
     connect_timeout_s: float = CONNECT_TIMEOUT_S
     # How long a sender waits for the broker's answer to one request, once it is connected.

@@ -20,6 +20,7 @@ def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGon
         return WorkerGone(t, source, worker)
     if not worker or kind not in ("worker-heartbeat", "worker-online"):
         return None
+    zone = body.get("utcoffset")
     return WorkerSeen(
         t,
         source,
@@ -30,4 +31,7 @@ def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGon
         pid=values.count(body.get("pid")),
         active=values.count(body.get("active")),
         signed=message.content_type == SIGNED,
+        processed=values.count(body.get("processed")),
+        sent_t=values.seconds(body.get("timestamp")),
+        utc_offset_h=zone if type(zone) is int and abs(zone) <= 24 else None,
     )

@@ -37,10 +37,12 @@ from ...protocol.text import shell
 from ..settings import BrokerSettings
 from ..tap import Session
 from . import connection
+from .alarm_watch import AlarmWatch
 from .connection import ACCESS_REFUSED, NOT_FOUND, Link, Refused
 from .mailbox_list import MailboxList
 from .mailboxes import LEAVING_S, Mailboxes
 from .management import Management
+from .management_watch import QueueWatch
 from .passive import look_at_mailbox
 from .reply_keys import ReplyKeys
 from .tap_queue import TapQueue
@@ -72,6 +74,8 @@ class RabbitSession(Session):
         super().__init__()
         url = broker.management_url
         self._list = MailboxList(Management(url, broker)) if url else None
+        self._queue_watch = QueueWatch(Management(url, broker)) if url else None
+        self._alarm: AlarmWatch | None = None
         self._link = connection.connect(broker, timeout_s)
         self._broker = broker
         self._namespace = broker.namespace
@@ -109,6 +113,7 @@ class RabbitSession(Session):
         except Refused as refusal:
             raise connection.denied(refusal) from None
         self._keys = ReplyKeys(self._link, self._queue.name, self._replies)
+        self._alarm = AlarmWatch(endpoint, self._queue.exchange, started.t)
         # The trace goes first, so that no command is seen without its trace copy.
         for source in ("trace", "fanout", "heartbeats", "reply keys", "queue events"):
             self._bind(source)
@@ -217,6 +222,8 @@ class RabbitSession(Session):
             self._on_queue_created(t, headers)
         elif news := celeryev.heartbeat(t, Source.HEARTBEAT, message):
             self.events.append(news)
+            if self._alarm:
+                self._alarm.on_published(t)
             if isinstance(news, WorkerSeen):
                 self._mailboxes.on_heartbeat(news)
             else:
@@ -312,6 +319,10 @@ class RabbitSession(Session):
             self._check_loss(now)
             self._rebind(now)
             self._keys.tick(now)
+            if self._alarm:
+                self.events += self._alarm.news(now)
+            if self._queue_watch:
+                self.events += self._queue_watch.news(now)
             self._ticked = now
 
     def _read_list(self, mailbox_list: MailboxList) -> None:
@@ -396,6 +407,8 @@ class RabbitSession(Session):
         self._end_doubt()
 
     def close(self) -> None:
+        if self._alarm:
+            self._alarm.close()
         self._link.close()
 
     @property

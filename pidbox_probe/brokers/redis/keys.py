@@ -102,22 +102,27 @@ class ReplyLeaks:
         self._server = server
         self._key = server.bindings_key(names.reply_exchange(server.broker.namespace))
         self._lengths_before: dict[str, int] = {}
-        self._reported_count = 0
+        # After a reconnect, those that were reported before may have gone, so 0 is news too.
+        self._reported_count: int | None = None
+        self._has_looked = False
         # The reply bindings at the last look.
         self.members: list[str] = []
 
     def look(self, t: float) -> LeakedReplies | None:
         """An event, if the picture has changed."""
-        separators: dict[str, str] = {}
-        lengths: dict[str, int] = {}
-        with suppress(ResponseError):
+        try:
             members = islice(self._server.client.sscan_iter(self._key, count=500), MAX_REPLY_KEYS)
             self.members = sorted(member.decode(errors="replace") for member in members)
             split = filter(None, map(names.split_reply_binding, self.members))
             separators = {queue: separator for separator, queue in split}
             lengths = self._lengths(list(separators))
+        except ResponseError:
+            return None
         before = self._lengths_before
         self._lengths_before = lengths
+        if not self._has_looked:
+            self._has_looked = True
+            return None
         lasting = {queue: length for queue, length in lengths.items() if queue in before}
         unread = {queue: length for queue, length in lasting.items() if length and before[queue]}
         leaked = lasting if len(lasting) >= IDLE_BINDINGS else unread

@@ -19,6 +19,7 @@ from ...protocol import celeryev, messages, names, pidbox, values
 from ..settings import BrokerSettings
 from ..tap import Session
 from . import connection, keys
+from .clients import BacklogWatch
 from .roster import RedisRoster
 
 PING_S = 1.0
@@ -51,6 +52,7 @@ class RedisSession(Session):
         self._unanswered_pings = 0
         # `events` is replaced at each hand-over, so it is looked up each time.
         self._roster = RedisRoster(server, lambda event: self.events.append(event))
+        self._backlogs = BacklogWatch(server)
         self._reply_keys: Recent[str, None] = Recent(5000)
 
     def open(self) -> Started:
@@ -203,6 +205,7 @@ class RedisSession(Session):
                 self._roster.look(now)
             if abs(now - self._pinged_t) < PING_S:
                 return
+            self.events += self._backlogs.news(now)
             if self._unanswered_pings > SILENCE_S and now - self._heard_t > SILENCE_S:
                 raise Lost("the broker went silent")
             if self._server.has_moved():

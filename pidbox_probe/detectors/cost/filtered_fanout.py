@@ -73,10 +73,17 @@ class FilteredFanout(Detector):
                 "estimated_cpu_s": round(cpu_s, 4),
                 "basis": snapshot.known_basis,
             },
-            remedy=remedy(
-                f"{advice} On RabbitMQ, this liveness check reaches one worker only:",
-                "probe ping celery@%h",
-            ),
+            remedy=_remedy(advice, snapshot),
             seen=self._discards,
             key="pidbox",
         )
+
+
+def _remedy(advice: str, snapshot: Snapshot) -> str:
+    if snapshot.transport == "redis":
+        return f"{advice} Redis has no way to send a command to one worker alone."
+    if snapshot.methods.get("ping") and snapshot.methods["ping"].discarded_known:
+        return remedy(
+            f"{advice} This liveness check reaches one worker only:", "probe ping celery@%h"
+        )
+    return f"{advice} Celery sends every command to every worker, whatever it names."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
 from ...accounting.occurrences import NEVER, Occurrences
 from ...accounting.snapshot import Snapshot
@@ -26,11 +27,14 @@ class _Large:
     largest: Reply
     replies: int = 0
     seen: Occurrences = NEVER
+    # When one last reached WARNING_BYTES.
+    warning_t: float = -inf
 
 
 class LargeReply(Detector):
     id = "large-reply"
     title = "A reply is large"
+    needs_replies = True
 
     def __init__(self, calls: CallJoiner) -> None:
         super().__init__(calls)
@@ -49,6 +53,8 @@ class LargeReply(Detector):
             large.largest = reply
         if reply.body_bytes >= INFO_BYTES:
             large.seen = large.seen.plus(reply.t, call.command)
+        if reply.body_bytes >= WARNING_BYTES:
+            large.warning_t = reply.t
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
         for method, large in self._by_method.items():
@@ -59,7 +65,7 @@ class LargeReply(Detector):
             filling = _filling(method, facts)
             items = f" ({counted(facts.items, 'item')})" if facts.items else ""
             yield self.finding(
-                "warning" if reply.body_bytes >= WARNING_BYTES else "info",
+                "warning" if large.warning_t >= since else "info",
                 method,
                 summary=f"{reply.worker} replied with {size(reply.body_bytes)}, filled by "
                 f"{filling}{items}.",
@@ -71,7 +77,7 @@ class LargeReply(Detector):
                     "filled_by": filling,
                     "items": facts.items,
                 },
-                remedy=_remedy(method, reply.worker),
+                remedy=_remedy(method, reply.worker, facts.items),
                 seen=large.seen,
             )
 
@@ -84,12 +90,19 @@ def _filling(method: str, facts: Facts) -> str:
     return "one list" if facts.items else "one value"
 
 
-def _remedy(method: str, worker: str) -> str:
+def _remedy(method: str, worker: str, items: int | None) -> str:
     if "revoked" in method:
         return remedy(
-            "Keep fewer revoked ids. In the workers' environment:", "CELERY_WORKER_REVOKES_MAX=5000"
+            "Keep fewer revoked ids, if the older tasks are no longer queued. In the workers' "
+            "environment:",
+            f"CELERY_WORKER_REVOKES_MAX={_revokes_to_keep(items)}",
         )
     return remedy(
         "Pass tasks a reference and not their data, and ask one worker, less often:",
         shell("celery", "inspect", method, "-d", worker),
     )
+
+
+def _revokes_to_keep(items: int | None) -> int:
+    """A round number that is at most a quarter of what the worker keeps now."""
+    return next((limit for limit in (5000, 1000, 500) if limit * 4 <= (items or 0)), 100)

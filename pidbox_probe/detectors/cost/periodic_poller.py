@@ -9,7 +9,7 @@ pattern:
 | an exporter | `stats` and `active_queues`, at one period |
 | celery-insights | those, with `active`, `registered`, `scheduled` and `reserved` |
 | a liveness probe | `ping` to one worker |
-| an unaddressed liveness probe | `ping` to all, with a new reply key each time |
+| an unaddressed liveness probe | `ping` to all, from a new process each time |
 """
 
 from collections.abc import Iterator

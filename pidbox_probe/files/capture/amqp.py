@@ -12,7 +12,7 @@ from typing import Any
 from pika import spec
 from pika.spec import Basic
 
-from ...events import Closed, Mailbox, Source
+from ...events import Alarm, Closed, Mailbox, Source
 from ...protocol import names
 from . import methods
 from .channel import Channel, Subscription
@@ -124,6 +124,10 @@ class AmqpConnection:
             self._closed(t, "channel", method, [number])
         elif kind is spec.Connection.Close:
             self._closed(t, "connection", method, list(self._channels))
+        elif kind is spec.Connection.Blocked:
+            self._messages.events.append(Alarm(t, Source.CAPTURE, text(method.reason) or "?"))
+        elif kind is spec.Connection.Unblocked:
+            self._messages.events.append(Alarm(t, Source.CAPTURE))
 
     def _on_consuming(self, t: float, channel: Channel, tag: str, which: int) -> None:
         consumer = channel.consume(tag, *channel.starting.pop(which))

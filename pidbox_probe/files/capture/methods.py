@@ -24,7 +24,7 @@ _MALFORMED = (
     exceptions.AMQPError,
 )
 FROM_CLIENT = (Basic.Consume, Basic.Qos, Basic.Reject, spec.Channel.Open, spec.Queue.Bind)
-FROM_BROKER = (Basic.ConsumeOk, Basic.Return)
+FROM_BROKER = (Basic.ConsumeOk, Basic.Return, spec.Connection.Blocked, spec.Connection.Unblocked)
 _FROM_EITHER = (Basic.Nack, Basic.Cancel, Basic.Recover, spec.Channel.Close, spec.Connection.Close)
 # Connection.StartOk holds the password, and is never decoded.
 RARE = [kind.INDEX for kind in (*FROM_CLIENT, *FROM_BROKER, *_FROM_EITHER)]
