@@ -15,6 +15,7 @@ from ..bounded import OTHER, Recent, has_room
 from ..calls.model import Call, Listener, call_id
 from ..events import Addressing, Command, Record, Reply, Source
 from ..protocol.addressing import EVERYONE
+from ..protocol.names import OWN_PREFIX
 from .load import MAX_METHODS
 
 MAX_SERIES = 5000
@@ -50,8 +51,12 @@ class Series(Record, frozen=True):
     reply_bytes: int
     sender: str | None
     new_reply_keys: int
+    new_processes: int
     # Each call comes from a process of its own.
     is_restarted: bool
+    # The latest went to its worker's mailbox alone, and was sent by `probe`.
+    is_direct: bool
+    is_probes: bool
     period_s: float | None
     callers: int
     first_t: float
@@ -69,6 +74,7 @@ class _Series:
     new_reply_keys: int = 0
     new_processes: int = 0
     is_restarted: bool = False
+    is_direct: bool = False
     reply_key: str | None = None
     sender: str | None = None
     last_call: str = ""
@@ -108,7 +114,10 @@ def _freeze(key: _Key, series: _Series) -> Series:
         reply_bytes=series.reply_bytes,
         sender=series.sender,
         new_reply_keys=series.new_reply_keys,
+        new_processes=series.new_processes,
         is_restarted=series.is_restarted,
+        is_direct=series.is_direct,
+        is_probes=(series.reply_key or "").startswith(OWN_PREFIX),
         period_s=period_s,
         callers=callers,
         first_t=series.first_t,
@@ -137,6 +146,8 @@ class Callers(Listener):
         rest.commands += series.commands
         rest.command_bytes += series.command_bytes
         rest.reply_bytes += series.reply_bytes
+        rest.new_reply_keys += series.new_reply_keys
+        rest.new_processes += series.new_processes
 
     def _on_regular_evicted(self, key: _Key, series: _Series) -> None:
         # A steady caller's rate is told by those of its kind that remain, as when pods change.
@@ -166,6 +177,7 @@ class Callers(Listener):
         if command.reply_key != series.reply_key:
             series.new_reply_keys += 1
             series.reply_key = command.reply_key
+            series.is_direct = command.direct
             # Each thread has its own reply key, but only a new process starts the clock again.
             series.new_processes += (command.clock or 0) <= 1
         if series.commands >= MIN_CALLS:

@@ -65,13 +65,12 @@ class EventLoad(Struct, frozen=True, kw_only=True):
     tasks: int | None
     workers: dict[str, Beating]
     gossip_queues: int
-    heartbeats_per_s: float
     first_t: float
     last_t: float
 
-    @property
-    def gossip_now_per_s(self) -> float:
-        return self.gossip_queues * self.heartbeats_per_s
+    def running(self) -> dict[str, Beating]:
+        """Those that ran at the end, or all that were heard if none did."""
+        return {name: one for name, one in self.workers.items() if one.alive} or self.workers
 
 
 @dataclass(slots=True)
@@ -273,7 +272,6 @@ class EventTally(Listener):
             tasks=gossip.tasks if self._sized_events else None,
             workers=workers,
             gossip_queues=self._gossip_queues(gossiping, quiet_workers),
-            heartbeats_per_s=sum(1 / max(process.last.period_s, 0.01) for process in alive),
             first_t=self._first_t,
             last_t=self._last_t,
         )

@@ -32,6 +32,8 @@ def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGon
         active=values.count(body.get("active")),
         signed=message.content_type == SIGNED,
         processed=values.count(body.get("processed")),
+        clock=values.count(body.get("clock")),
+        body_bytes=len(message.body),
         sent_t=values.seconds(body.get("timestamp")),
         utc_offset_h=zone if type(zone) is int and abs(zone) <= 24 else None,
     )

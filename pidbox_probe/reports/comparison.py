@@ -1,10 +1,14 @@
 """Did the fix work? One snapshot beside an earlier one."""
 
+from typing import get_args
+
 from msgspec import Struct
 
+from ..accounting.scale import watched_s
 from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..pipeline import Result
+from .bill import Cause, bill
 
 
 class Pair(Struct, frozen=True):
@@ -13,7 +17,10 @@ class Pair(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
+    """`bill` has the messages a second of each cause, and of "all" of them."""
+
     figures: dict[str, Pair]
+    bill: dict[str, Pair]
     findings_gone: list[Finding]
     findings_new: list[Finding]
     findings_kept: list[Finding]
@@ -29,11 +36,13 @@ def _figures(s: Snapshot) -> dict[str, float | None]:
     works = [row.work for row in s.workers.values()]
     queues = s.queues.values()
     discarded = totals.discarded
+    gossip = s.events.gossip.messages
     return {
         **{f"{name}_per_s": rate.mean for name, rate in totals.per_second.items()},
         "discarded_per_s": None
         if discarded is None
         else round(discarded / max(s.duration_s, 1), 3),
+        "gossip_deliveries_per_s": None if gossip is None else round(gossip / watched_s(s), 3),
         "amplification": totals.amplification,
         "reply_p95_s": totals.latency_s.p95,
         "workers": s.fleet_size,
@@ -45,12 +54,33 @@ def _figures(s: Snapshot) -> dict[str, float | None]:
     }
 
 
+def _messages_per_s(s: Snapshot) -> dict[str, float | None]:
+    """A cause with no row cost nothing, unless it could not be counted."""
+    rates: dict[str, float | None] = dict.fromkeys(get_args(Cause), 0)
+    rates.update({row.cause: round(row.messages_per_s, 3) for row in bill(s)})
+    counts = {
+        "gossip": s.events.gossip,
+        "heartbeats": s.events.worker_events,
+        "task-events": s.events.task_events,
+    }
+    unknown = [cause for cause, count in counts.items() if count.messages is None]
+    total = None if unknown else round(sum(rate or 0 for rate in rates.values()), 3)
+    return rates | dict.fromkeys(unknown) | {"all": total}
+
+
 def compare(before: Result, after: Result) -> Comparison:
     old = {finding.key: finding for finding in before.findings}
     new = {finding.key: finding for finding in after.findings}
     earlier = _figures(before.snapshot)
     later = _figures(after.snapshot)
+    old_bill = _messages_per_s(before.snapshot)
+    new_bill = _messages_per_s(after.snapshot)
     return Comparison(
+        bill={
+            cause: Pair(old_bill[cause], rate)
+            for cause, rate in new_bill.items()
+            if rate or old_bill[cause]
+        },
         figures={name: Pair(earlier[name], value) for name, value in later.items()},
         findings_gone=[finding for key, finding in old.items() if key not in new],
         findings_new=[finding for key, finding in new.items() if key not in old],

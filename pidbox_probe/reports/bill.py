@@ -1,0 +1,256 @@
+"""The bill: what the control plane costs by cause, and what each change would save.
+
+A message is one publish or one delivery, and each belongs to one cause. A saving counts only the
+messages of its own cause, so the savings can be added up. A cause whose messages could not be
+counted has no row. The same code gives the bill of what was watched and of a fleet of another size.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..accounting import scale
+from ..accounting.callers import BLIND_LIVENESS, FLOWER, LIVENESS
+from ..accounting.coverage import weakest_deliveries
+from ..accounting.event_load import Counted
+from ..accounting.snapshot import Snapshot
+from ..events import Deliveries
+from ..protocol.text import counted, some
+from . import remedies
+from .pidbox_costs import MESSAGES_A_REPLY, CallCost, call_costs, steady_rates
+from .remedies import Remedy
+
+Cause = Literal["gossip", "heartbeats", "task-events", "mingle", "liveness", "polling", "commands"]
+
+_QUADRATIC: tuple[Cause, ...] = ("gossip", "mingle", "liveness")
+# Each worker brings its own of these commands.
+_PER_WORKER: tuple[Cause, ...] = ("mingle", "liveness")
+
+
+class BillRow(Struct, frozen=True, kw_only=True):
+    """Its field names are keys of the JSON report. `change` is `remedy` in a few words.
+
+    `connections_per_s` and `reply_queues_per_s` are those that callers open and drop.
+    """
+
+    cause: Cause
+    who: str
+    messages_per_s: float
+    bytes_per_s: float | None
+    share: float
+    grows: Literal["linear", "quadratic"]
+    change: str
+    remedy: str
+    gives_up: str
+    saves_messages_per_s: float
+    coverage: Deliveries
+    connections_per_s: float
+    reply_queues_per_s: float
+
+
+class _Part(NamedTuple):
+    """Some of a cause's messages, as rates."""
+
+    messages: float
+    bytes: float | None
+    basis: Deliveries
+    saved_share: float = 1.0
+    connections: float = 0.0
+    reply_queues: float = 0.0
+
+
+class _Call(NamedTuple):
+    cost: CallCost
+    per_s: float
+
+    def part(self, saved_share: float) -> _Part:
+        cost = self.cost
+        series = cost.series
+        # A worker says hello over the connection that it keeps.
+        runs = 0 if series.method == "hello" else series.new_processes
+        return _Part(
+            messages=self.per_s * cost.messages,
+            bytes=self.per_s * cost.bytes,
+            basis=cost.basis,
+            saved_share=saved_share,
+            connections=self.per_s * runs / series.commands,
+            reply_queues=self.per_s * series.new_reply_keys / series.commands,
+        )
+
+
+def bill(s: Snapshot, workers: int | None = None) -> tuple[BillRow, ...]:
+    """Largest first. With `workers`, it is that of a fleet like this one, of that size."""
+    rows = [row for row in _Biller(s, workers).rows() if row.messages_per_s]
+    total = sum(row.messages_per_s for row in rows)
+    rows.sort(key=lambda row: -row.messages_per_s)
+    return tuple(replace(row, share=round(row.messages_per_s / total, 6)) for row in rows)
+
+
+def has_flower(s: Snapshot) -> bool:
+    return FLOWER in s.steady_callers
+
+
+def _row(cause: Cause, who: str, remedy: Remedy, parts: list[_Part]) -> BillRow:
+    sizes = [part.bytes for part in parts if part.bytes is not None]
+    is_observed = weakest_deliveries({part.basis for part in parts}, "unknown") == "observed"
+    return BillRow(
+        cause=cause,
+        who=who,
+        messages_per_s=round(sum(part.messages for part in parts), 6),
+        bytes_per_s=round(sum(sizes), 3) if len(sizes) == len(parts) else None,
+        share=0.0,
+        grows="quadratic" if cause in _QUADRATIC else "linear",
+        change=remedy.change,
+        remedy=remedy.words,
+        gives_up=remedy.gives_up,
+        saves_messages_per_s=round(sum(part.messages * part.saved_share for part in parts), 6),
+        coverage="observed" if is_observed else "inferred",
+        connections_per_s=round(sum(part.connections for part in parts), 6),
+        reply_queues_per_s=round(sum(part.reply_queues for part in parts), 6),
+    )
+
+
+class _Biller:
+    def __init__(self, s: Snapshot, workers: int | None) -> None:
+        self._s = s
+        self._is_forecast = workers is not None
+        self._size = workers or scale.fleet_size(s)
+        self._scale = workers / scale.fleet_size(s) if workers else 1.0
+        self._watched_s = scale.watched_s(s)
+        self._calls = self._calls_by_cause()
+
+    def rows(self) -> Iterator[BillRow]:
+        events = self._s.events
+        if events.gossip.messages:
+            yield self._gossip()
+        if events.worker_events.messages:
+            yield self._heartbeats()
+        if events.task_events.messages:
+            yield self._task_events()
+        if calls := self._calls["mingle"]:
+            parts = [call.part(1) for call in calls]
+            yield _row("mingle", "workers that start", remedies.MINGLE, parts)
+        if self._calls["liveness"]:
+            yield self._liveness()
+        if self._calls["polling"]:
+            yield self._polling()
+        if calls := self._calls["commands"]:
+            methods = some({call.cost.series.method for call in calls})
+            parts = [call.part(0) for call in calls]
+            yield _row("commands", f"callers of {methods}", remedies.NONE, parts)
+
+    def _calls_by_cause(self) -> defaultdict[Cause, list[_Call]]:
+        s = self._s
+        costs = list(call_costs(s))
+        steady = steady_rates(s) if self._is_forecast else ()
+        rates = {id(rate.series): rate.commands_per_s for rate in steady}
+        # A watch of a minute sees too few of each worker's checks to find their period.
+        has_checks = sum(cost.commands for cost in costs if _pings_one_worker(cost)) > 1
+        calls: defaultdict[Cause, list[_Call]] = defaultdict(list)
+        for cost in costs:
+            cause = self._cause(cost, has_checks)
+            per_s = rates.get(id(cost.series), cost.commands / self._watched_s)
+            growth = self._scale if cause in _PER_WORKER else 1
+            calls[cause].append(_Call(cost.in_fleet_times(self._scale), per_s * growth))
+        return calls
+
+    def _cause(self, cost: CallCost, has_checks: bool) -> Cause:
+        method = cost.series.method
+        if method == "hello":
+            return "mingle"
+        if cost.caller in (LIVENESS, BLIND_LIVENESS) or (has_checks and _pings_one_worker(cost)):
+            return "liveness"
+        # The change that stops the task events stops this command too.
+        if method == "enable_events" and self._s.events.task_events.messages:
+            return "task-events"
+        return "polling" if cost.caller else "commands"
+
+    def _part(self, count: Counted, per_s: float, saved_share: float = 1.0) -> _Part:
+        size = None if count.bytes is None else per_s * count.bytes / (count.messages or 1)
+        return _Part(per_s, size, "inferred" if self._is_forecast else count.basis, saved_share)
+
+    def _with_monitors(self, published: Counted, copies: Counted, part: _Part) -> list[_Part]:
+        """The events, and their copies to monitors. Unless the broker tells, Flower is the one."""
+        if copies.messages is None:
+            monitors = 1.0 if has_flower(self._s) else 0.0
+        else:
+            monitors = copies.messages / (published.messages or 1)
+        size = None if part.bytes is None else part.bytes * monitors
+        return [part, _Part(part.messages * monitors, size, copies.basis, part.saved_share)]
+
+    def _of_the_fleet(self, workers: float) -> str:
+        count = round(workers * self._scale)
+        whole = counted(self._size, "worker")
+        return whole if count >= self._size else f"{count:,} of {whole}"
+
+    def _gossip(self) -> BillRow:
+        s = self._s
+        if self._is_forecast:
+            per_s = (scale.steady_gossip_per_s(s) or 0) * self._scale**2
+        else:
+            per_s = (s.events.gossip.messages or 0) / self._watched_s
+        gossiping = scale.gossiping_workers(s)
+        who = self._of_the_fleet(gossiping) if gossiping else "workers"
+        return _row("gossip", who, remedies.GOSSIP, [self._part(s.events.gossip, per_s)])
+
+    def _heartbeats(self) -> BillRow:
+        events = self._s.events
+        steady_per_s = scale.heartbeats_per_s(self._s)
+        if self._is_forecast:
+            per_s = steady_per_s * self._scale
+        else:
+            per_s = (events.worker_events.messages or 0) / self._watched_s
+        periods_s = [one.heartbeat_s for one in events.running().values()]
+        slow_per_s = sum(1 / max(period_s, remedies.SLOW_HEARTBEAT_S) for period_s in periods_s)
+        saved_share = 1 - slow_per_s / steady_per_s if steady_per_s else 0
+        part = self._part(events.worker_events, per_s, saved_share)
+        return _row(
+            "heartbeats",
+            self._of_the_fleet(len(periods_s)),
+            remedies.HEARTBEATS if saved_share else remedies.NONE,
+            self._with_monitors(events.worker_events, events.worker_copies, part),
+        )
+
+    def _task_events(self) -> BillRow:
+        events = self._s.events
+        seconds = self._watched_s if self._s.traffic else max(events.task_seconds, 1)
+        per_s = (events.task_events.messages or 0) / seconds * self._scale
+        part = self._part(events.task_events, per_s)
+        parts = self._with_monitors(events.task_events, events.task_copies, part)
+        enabling = self._calls["task-events"]
+        parts += [call.part(1) for call in enabling]
+        if has_flower(self._s):
+            return _row("task-events", "Flower's enable_events", remedies.FLOWERS_EVENTS, parts)
+        who = "a caller of enable_events" if enabling else "-E, or an earlier enable_events"
+        return _row("task-events", who, remedies.TASK_EVENTS, parts)
+
+    def _liveness(self) -> BillRow:
+        calls = self._calls["liveness"]
+        checks = self._scale * sum(call.cost.series.callers or 1 for call in calls)
+        who = counted(min(round(checks), self._size) or 1, "probe")
+        if self._s.transport == "redis" or all(call.cost.series.is_direct for call in calls):
+            remedy = remedies.FEWER_CHECKS
+            parts = [call.part(1 - _answered_once(call.cost) / 2) for call in calls]
+        else:
+            remedy = remedies.DIRECT_CHECKS
+            parts = [call.part(1 - _answered_once(call.cost, deliveries=1)) for call in calls]
+        return _row("liveness", who, remedy, parts)
+
+    def _polling(self) -> BillRow:
+        calls = self._calls["polling"]
+        callers = {call.cost.caller or "" for call in calls}
+        parts = [call.part(1 if call.cost.caller == FLOWER else 0.5) for call in calls]
+        return _row("polling", some(callers), remedies.polling(callers), parts)
+
+
+def _pings_one_worker(cost: CallCost) -> bool:
+    return cost.series.method == "ping" and len(cost.series.to.destination) == 1
+
+
+def _answered_once(cost: CallCost, deliveries: float | None = None) -> float:
+    """The share of a check's messages that is left when it asks one worker only."""
+    kept = cost.deliveries if deliveries is None else min(deliveries, cost.deliveries)
+    return (1 + kept + MESSAGES_A_REPLY * min(cost.replies, 1)) / cost.messages

@@ -1,0 +1,208 @@
+"""The bill as tables, as the sentences that give it scale, and as parts of the JSON report."""
+
+from typing import Any
+
+from ..accounting import scale
+from ..accounting.coverage import weakest_deliveries
+from ..accounting.event_load import Counted
+from ..accounting.snapshot import Snapshot
+from ..protocol.text import clip, counted, percent, size, some
+from ..reports.bill import BillRow, bill, has_flower
+from ..reports.comparison import Comparison
+from ..reports.forecast import Forecast
+from .text_tables import UNKNOWN, TextTable, number
+
+_GROWS = {"linear": "N", "quadratic": "N x N"}
+_WHO_WIDTH = 22
+
+
+def _size(value: float | None) -> str:
+    return UNKNOWN if value is None else size(value)
+
+
+def _rate(per_s: float) -> str:
+    return f"{per_s:.2f}" if per_s < 1 else number(per_s)
+
+
+def _figures(row: BillRow) -> tuple[str, ...]:
+    mark = "" if row.coverage == "observed" else "~"
+    return (
+        mark + _rate(row.messages_per_s),
+        _size(row.bytes_per_s),
+        f"{row.share:.0%}" if row.share >= 0.01 else "<1%",
+        _GROWS[row.grows],
+        _rate(row.saves_messages_per_s) if row.saves_messages_per_s else "-",
+    )
+
+
+def _table(title: str, first: str, rows: tuple[BillRow, ...], who_width: int) -> TextTable:
+    columns = (first, "Who", "Change", "Msg/s", "Bytes/s", "Share", "Grows", "Saves")
+    cells = [(row.cause, clip(row.who, who_width), row.change, *_figures(row)) for row in rows]
+    return TextTable(title, columns, cells, words=3)
+
+
+def compact(s: Snapshot) -> TextTable:
+    """At most 8 lines of 100 columns, with no notes."""
+    return _table("The bill", "Cause", bill(s), _WHO_WIDTH)
+
+
+def detailed(s: Snapshot) -> TextTable:
+    rows = bill(s)
+    notes = [_advice(row) for row in rows if row.saves_messages_per_s]
+    notes += [
+        "A message is one publish or one delivery, and bytes are those of the bodies. ~ marks "
+        "what is inferred. N is the number of workers. No two savings count the same message.",
+        *caveats(s),
+    ]
+    return _table("The bill", "Cause", rows, 200)._replace(notes=tuple(notes))
+
+
+def _advice(row: BillRow) -> str:
+    said = f"{row.cause}: {row.remedy} Given up: {row.gives_up}"
+    if row.cause == "liveness" and row.connections_per_s:
+        said += (
+            f" The checks also open and drop {number(60 * row.connections_per_s)} connections and "
+            f"{number(60 * row.reply_queues_per_s)} reply queues a minute."
+        )
+    return said
+
+
+def _counts(s: Snapshot) -> dict[str, Counted]:
+    events = s.events
+    worker_copies = events.worker_copies
+    task_copies = events.task_copies
+    monitors = Counted()
+    if worker_copies.messages is not None and task_copies.messages is not None:
+        monitors = Counted(
+            messages=worker_copies.messages + task_copies.messages,
+            bytes=(worker_copies.bytes or 0) + (task_copies.bytes or 0),
+            basis=weakest_deliveries({worker_copies.basis, task_copies.basis}, "unknown"),
+        )
+    return {
+        "worker_events": events.worker_events,
+        "task_events": events.task_events,
+        "gossip_deliveries": events.gossip,
+        "monitor_deliveries": monitors,
+    }
+
+
+def events(s: Snapshot) -> TextTable:
+    rows: list[tuple[str, ...]] = [
+        (name.replace("_", " "), one.basis, number(one.messages), _size(one.bytes))
+        for name, one in _counts(s).items()
+    ]
+    gossiping = [name for name, one in s.events.workers.items() if one.gossip]
+    notes = (f"Gossiping: {some(gossiping, 10)}.",) if gossiping else ()
+    columns = ("Events", "How known", "Messages", "Bytes")
+    return TextTable("Events", columns, rows if s.events.worker_events.messages else [], notes, 2)
+
+
+def caveats(s: Snapshot) -> list[str]:
+    """What the bill leaves out."""
+    events = s.events
+    said = []
+    missing = {"gossip": events.gossip, "task events": events.task_events}
+    if unknown := [name for name, count in missing.items() if count.messages is None]:
+        said.append(f"The bill leaves out {' and '.join(unknown)}, which could not be counted.")
+    if events.worker_events.messages and events.worker_copies.messages is None:
+        counted_as = "for Flower alone" if has_flower(s) else "for none"
+        said.append(f"Monitors could not be listed, so copies of events are billed {counted_as}.")
+    if events.task_events.basis == "inferred":
+        said.append("There were many task events, so they are scaled up from samples.")
+    if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
+        said.append("Each worker that was asked is taken to reply. Unseen replies add no bytes.")
+    return said
+
+
+def _cores(cores: float) -> str:
+    return f"{cores:,.1f} cores" if cores >= 1 else f"{percent(cores)} of a core"
+
+
+def sentences(s: Snapshot) -> str:
+    """The total beside what gives it scale. Empty if there is no bill."""
+    rows = bill(s)
+    if not rows:
+        return ""
+    watched_s = scale.watched_s(s)
+    total = sum(row.messages_per_s for row in rows)
+    is_whole = None not in (s.events.gossip.messages, s.events.task_events.messages)
+    said = f"The control plane makes {'' if is_whole else 'at least '}{_rate(total)} messages/s"
+    if s.events.tasks:
+        said += f", beside {_rate(s.events.tasks / watched_s)} tasks/s"
+    if s.events.gossip.messages is None:
+        return f"{said}."
+    cpu_s = s.events.gossip.messages * scale.gossip_cpu_s(s)
+    cpu_s += (s.totals.deliveries_known or 0) * scale.COMMAND_CPU_S
+    said += f", which take the workers about {_cores(cpu_s / watched_s)} to read."
+    return " ".join(filter(None, [said, _start_ups(s, watched_s), _harmless_until(s, total)]))
+
+
+def _start_ups(s: Snapshot, watched_s: float) -> str:
+    pings = (one for one in s.series if one.method == "ping" and not one.is_probes)
+    runs = sum(one.new_processes for one in pings if one.is_restarted)
+    cores = runs * scale.INSPECT_RUN_CPU_S / watched_s
+    return f"Starting `celery inspect` for each check takes {_cores(cores)}." if runs else ""
+
+
+def _harmless_until(s: Snapshot, total_per_s: float) -> str:
+    heavy_from = scale.heavy_from_workers(s)
+    workers = scale.fleet_size(s)
+    if (scale.steady_gossip_per_s(s) or 0) >= scale.HEAVY_GOSSIP_PER_S:
+        return "Twice the workers would make four times the gossip."
+    if total_per_s >= scale.HEAVY_GOSSIP_PER_S:
+        return ""
+    if heavy_from is None:
+        return "That is harmless."
+    return (
+        f"That is harmless at {counted(workers, 'worker')}; gossip starts to matter at about "
+        f"{heavy_from:,}."
+    )
+
+
+def as_json(s: Snapshot) -> dict[str, Any]:
+    """The keys `events` and `bill`. They are a public interface: add, and never rename."""
+    counts = _counts(s)
+    known = {one.basis for one in counts.values()} - {"unknown"}
+    return {
+        "events": {
+            **{name: one.messages for name, one in counts.items()},
+            "bytes": s.events.bytes,
+            "coverage": (
+                "unknown"
+                if s.events.gossip.messages is None
+                else weakest_deliveries(known, "unknown")
+            ),
+            "coverage_by_figure": {name: one.basis for name, one in counts.items()},
+            "bytes_by_figure": {name: one.bytes for name, one in counts.items()},
+            "tasks_started": s.events.tasks,
+            "notes": [*filter(None, [sentences(s)]), *caveats(s)],
+        },
+        "bill": bill(s),
+    }
+
+
+def worker_json(s: Snapshot, name: str) -> dict[str, Any]:
+    """More keys for a worker's row."""
+    heard = s.events.workers.get(name)
+    return {
+        "gossip": heard.gossip if heard else None,
+        "heartbeat_s": heard.heartbeat_s if heard else None,
+    }
+
+
+def forecast(f: Forecast) -> TextTable:
+    total = sum(row.messages_per_s for row in f.bill)
+    note = (
+        f"In all {_rate(total)} messages/s. Of those, {number(f.gossip_deliveries_per_s)} are "
+        f"gossip deliveries and {number(f.deliveries_per_s)} are deliveries of commands. Scaled "
+        f"from {counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
+    )
+    table = _table(f"Forecast for {counted(f.workers, 'worker')}", "Forecast", f.bill, _WHO_WIDTH)
+    return table._replace(notes=(note,))
+
+
+def comparison(c: Comparison) -> TextTable:
+    rows: list[tuple[str, ...]] = [
+        (cause, number(pair.before), number(pair.after)) for cause, pair in c.bill.items()
+    ]
+    return TextTable("The bill against the baseline", ("Messages/s", "Before", "After"), rows)
