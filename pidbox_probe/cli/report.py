@@ -60,7 +60,7 @@ def command(
     from ..pipeline import Pipeline
     from ..reports import comparison
     from ..reports import forecast as forecasting
-    from ..views import document, summary, text_tables
+    from ..views import bill, document, summary, text_tables
     from ..views.output import Output
     from .reading import check_output, read, read_into
 
@@ -86,10 +86,10 @@ def command(
     extra = []
     if forecast:
         more["forecast"] = forecasting.forecast(snapshot, forecast)
-        extra.append(text_tables.forecast(more["forecast"]))
+        extra.append(bill.forecast(more["forecast"]))
     if baseline:
         more["baseline"] = comparison.compare(read(baseline, selection), result)
-        extra.append(text_tables.comparison(more["baseline"]))
+        extra += [text_tables.comparison(more["baseline"]), bill.comparison(more["baseline"])]
     if html and page:
         # Which calls the findings cite is known only now. A pipe cannot be read again.
         if (missing := page.lacks(findings)) and all(Path(file).is_file() for file in files):

@@ -3,6 +3,7 @@
 from .audit.secret_on_the_wire import SecretOnTheWire
 from .audit.state_change import StateChange
 from .cost.filtered_fanout import FilteredFanout
+from .cost.gossip_load import GossipLoad
 from .cost.large_reply import LargeReply
 from .cost.leaked_reply_queues import LeakedReplyQueues
 from .cost.mingle_storm import MingleStorm
@@ -29,6 +30,7 @@ DETECTORS: tuple[type[Detector], ...] = (
     SerializerMismatch,
     PrefetchHoarding,
     SlowConsumer,
+    GossipLoad,
     FilteredFanout,
     PeriodicPoller,
     MingleStorm,

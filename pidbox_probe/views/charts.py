@@ -7,7 +7,8 @@ from typing import Any
 
 from ..accounting.snapshot import Snapshot, WorkerRow
 from ..bounded import OTHER
-from ..protocol.text import counted, shorten, timestamp
+from ..protocol.text import counted, percent, shorten, timestamp
+from ..reports.bill import bill as bill_rows
 from ..reports.call_log import Sample
 
 MAX_BARS = 240
@@ -36,6 +37,19 @@ def _ranked(counts: Iterable[tuple[str, int]]) -> list[str]:
 def _telling(rows: dict[str, WorkerRow], first: Collection[str]) -> list[str]:
     ranked = _ranked((name, row.handled_known or 0) for name, row in rows.items())
     return sorted(ranked, key=lambda name: name not in first)
+
+
+def bill(s: Snapshot) -> dict[str, Any] | None:
+    rows = [
+        {
+            "label": f"{row.cause} ({label(row.who, 40)}): {percent(row.share)}",
+            "saved": row.saves_messages_per_s,
+            "kept": round(max(row.messages_per_s - row.saves_messages_per_s, 0), 3),
+            "inferred": row.coverage != "observed",
+        }
+        for row in bill_rows(s)
+    ]
+    return {"rows": rows} if rows else None
 
 
 def fanout(s: Snapshot, first: Collection[str] = ()) -> dict[str, Any] | None:

@@ -5,17 +5,17 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from ..accounting.snapshot import Snapshot, WorkerRow
+from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..reports.verdict import verdict
-from . import capture, words
+from . import bill, capture, words
 from .reserved import reserved_hint
 
 
-def _worker(row: WorkerRow) -> dict[str, Any]:
-    fields: dict[str, Any] = to_builtins(row)
+def _worker(s: Snapshot, name: str) -> dict[str, Any]:
+    fields: dict[str, Any] = to_builtins(s.workers[name])
     work: dict[str, Any] = fields.pop("work")
-    return fields | work
+    return fields | work | bill.worker_json(s, name)
 
 
 def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
@@ -32,9 +32,10 @@ def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
             "replies": s.replies_basis,
             "sources": s.sources,
         },
+        **bill.as_json(s),
         "methods": s.methods,
         "senders": s.senders,
-        "workers": {name: _worker(row) for name, row in s.workers.items()},
+        "workers": {name: _worker(s, name) for name in s.workers},
         "outsiders": s.outsiders,
         "queues": s.queues,
         "consumers": [window.row for window in s.windows],

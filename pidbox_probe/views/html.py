@@ -15,7 +15,7 @@ from ..pipeline import Result
 from ..protocol.text import clip, timestamp
 from ..reports.call_log import CallLog, Sample
 from ..reports.verdict import verdict
-from . import call_list, charts, text_tables, words
+from . import bill, call_list, charts, text_tables, words
 from .findings_text import by_kind, headline
 from .history import LatestHistory
 from .reserved import reserved_hint
@@ -71,6 +71,7 @@ class Page:
         in_findings = {worker for workers in linked.values() for worker in workers}
         cited = next((one.calls for one in findings if one.key == conclusion.finding), ())
         data = {
+            "bill": charts.bill(s),
             "fanout": charts.fanout(s, in_findings),
             "load": charts.load(s, sample),
             "matrix": charts.matrix(s, in_findings),
@@ -78,12 +79,19 @@ class Page:
             "tasks": charts.tasks(s),
             "calls": call_list.calls(s, entries, cited[0] if cited else None),
         }
-        tables = [*more, history, *text_tables.everything(s, first=in_findings)]
+        tables = [
+            bill.detailed(s),
+            *more,
+            history,
+            bill.events(s),
+            *text_tables.everything(s, first=in_findings),
+        ]
         return environment.from_string((assets / "report.html").read_text("utf-8")).render(
             verdict=conclusion,
             headline=headline(conclusion),
             inputs=inputs,
             start=s.start,
+            scale=bill.sentences(s),
             answer=words.commands(s),
             replies=words.replies(s),
             coverage=words.coverage(s),

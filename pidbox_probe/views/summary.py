@@ -10,7 +10,7 @@ from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..protocol.text import counted
 from ..reports.verdict import verdict
-from . import findings_text, text_tables, words, worker_groups
+from . import bill, findings_text, text_tables, words, worker_groups
 from .reserved import reserved_hint
 from .terminal import TerminalText
 from .text_tables import TextTable
@@ -31,16 +31,20 @@ def summary(
 ) -> str:
     """`more` are tables that were asked for. They come last, and may run past the screen."""
     figures = TerminalText(is_terminal)
+    figures.table(bill.detailed(s) if details else bill.compact(s))
+    figures.say(bill.sentences(s))
     figures.line()
     figures.say_by_sentence(words.commands(s))
     if details:
         figures.say(words.replies(s))
-        figures.tables(text_tables.everything(s))
+        figures.tables([bill.events(s), *text_tables.everything(s)])
     else:
         figures.table(worker_groups.traffic(s, findings, WORKER_ROWS), after_blank=False)
     figures.line()
     figures.say(words.coverage(s), "dim")
-    _write_caveats(figures, [*words.caveats(s), reserved_hint(s)], details)
+    left_out = "" if details or not bill.sentences(s) else " ".join(bill.caveats(s))
+    caveats = [*words.losses(s), reserved_hint(s), *words.context(s), left_out]
+    _write_caveats(figures, caveats, details)
     text = _with_findings(s, findings, figures, details)
     text.tables(more)
     return str(text)

@@ -7,7 +7,6 @@ from ..accounting.snapshot import LoadRow, Rate, Snapshot, WorkerRow
 from ..accounting.work import Work
 from ..protocol.text import counted, duration, size, some
 from ..reports.comparison import Comparison
-from ..reports.forecast import Forecast
 
 UNKNOWN = "?"
 
@@ -230,18 +229,6 @@ def everything(s: Snapshot, first: Collection[str] = ()) -> list[TextTable]:
         consumers(s),
         connections(s),
     ]
-
-
-def forecast(f: Forecast) -> TextTable:
-    shares = {"grow with the fleet": f.growing, "keep their rate": f.fixed}
-    rows: list[tuple[str, ...]] = [
-        (kind, some(one.callers) or "-", number(one.deliveries_per_s), size(one.bytes_per_s))
-        for kind, one in shares.items()
-    ]
-    rows.append(("all", "", number(f.deliveries_per_s), size(f.bytes_per_s)))
-    columns = (f"At {f.workers:,} workers, callers that", "Who", "Deliveries/s", "Bytes/s")
-    note = f"Scaled from {counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
-    return TextTable("Forecast", columns, rows, (note,), words=2)
 
 
 def comparison(c: Comparison) -> TextTable:

@@ -15,9 +15,9 @@ from ..detectors.finding import Finding
 from ..pipeline import Result
 from ..protocol.text import clip, counted, plain
 from ..reports.verdict import verdict
-from . import worker_groups
+from . import bill, worker_groups
 from .findings_text import headline, style_of
-from .lines import LatestCalls
+from .lines import WIDTH, LatestCalls
 from .terminal import STYLES, has_colour, table_lines
 from .text_tables import UNKNOWN, TextTable, number
 
@@ -66,6 +66,15 @@ def _rates(s: Snapshot, now: float, width: int) -> Iterator[Text]:
         yield line.append("".join(bars) if total is not None else "", "cyan")
 
 
+def _bill(s: Snapshot, width: int) -> TextTable:
+    table = bill.compact(s)
+    if width >= WIDTH:
+        return table
+    kept = [n for n, column in enumerate(table.columns) if column not in ("Who", "Bytes/s")]
+    columns, *rows = (tuple(row[n] for n in kept) for row in (table.columns, *table.rows))
+    return TextTable(table.title, columns, rows, words=2)
+
+
 def _methods(s: Snapshot) -> TextTable:
     ranked = sorted(s.methods.items(), key=lambda item: -item[1].commands)
     callers = {one.method: name for name, group in s.steady_callers.items() for one in group}
@@ -91,20 +100,21 @@ def screen(
         f"Deliveries {s.deliveries_basis}, replies {s.replies_basis}, "
         f"{counted(s.gap_count, 'gap')}, {sum(s.undecoded.values()):,} undecoded. {s.advice}"
     )
-    worker_rows = 3 + spare // 5
+    worker_rows = 3 + spare // 6
     workers = worker_groups.traffic(s, findings, worker_rows, names_width=max(width - 62, 12))
     blocks = [
         [title, *_verdict(s, findings)],
+        _table(_bill(s, width), 3 + spare // 4),
         list(_rates(s, now, width)),
         _table(workers, worker_rows),
-        _table(_methods(s), spare // 6) if spare >= 12 else [],
+        _table(_methods(s), spare // 8) if spare >= 16 else [],
         _findings(findings, spare // 8),
     ]
     lines = [line for block in blocks if block for line in (*block, _text(""))]
-    room = max(height - len(lines) - 3, 1)
+    room = max(height - len(lines) - 2, 1)
     calls = [*latest[-room:], *[""] * (room - len(latest))]
     footer = _text(seen, "yellow" if s.advice or s.gap_count else "dim")
-    return Group(*lines, _text("Latest calls", "bold"), *map(_text, calls), _text(""), footer)
+    return Group(*lines, _text("Latest calls", "bold"), *map(_text, calls), footer)
 
 
 class Top:

@@ -91,11 +91,16 @@ def _times(number: int) -> str:
 
 def caveats(s: Snapshot) -> list[str]:
     """What the reader should know before trusting the figures."""
-    said = losses(s)
+    return [*context(s), *losses(s)]
+
+
+def context(s: Snapshot) -> list[str]:
+    """What would show more, and what a capture held."""
+    said = [s.advice] if s.advice else []
     if s.traffic:
         has_unnamed = not all(row.named for row in s.workers.values())
         said += capture.sentences(s.traffic, has_unnamed_workers=has_unnamed)
-    return [*said, s.advice] if s.advice else said
+    return said
 
 
 def losses(s: Snapshot) -> list[str]:

@@ -1,5 +1,5 @@
 // The list of calls, the diagram of one, and the addresses that lead to them:
-// #call=ID, #search=WORDS, #worker=NAME and #finding=KEY.
+// #call=ID, #search=WORDS, #worker=NAME, #finding=KEY and #table=TITLE.
 const LISTED_CALLS = 200;
 const [CALLER, BROKER, WORKER] = [0, 1, 2];
 const COLUMNS = [
@@ -123,7 +123,7 @@ function followAddress() {
   } else if (kind === "search" && data.calls) {
     document.getElementById("search").value = value;
     target = document.getElementById("call-list");
-  } else if (kind === "worker" || kind === "finding") {
+  } else if (["worker", "finding", "table"].includes(kind)) {
     target = [...document.querySelectorAll(`[data-${kind}]`)].find((one) => one.dataset[kind] === value);
     target?.classList.add("target");
     target?.closest("details")?.setAttribute("open", "");

@@ -47,9 +47,18 @@ function labelledBars(id, labels, traces, xaxis) {
   const bars = traces.map((trace) => ({
     y: indices(labels), ...(trace.mode ? {} : { type: "bar", orientation: "h", width: 0.36 }), ...trace,
   }));
-  plot(id, bars, 80 + 42 * labels.length, {
+  plot(id, bars, 80 + 38 * labels.length, {
     barmode: "stack", annotations, xaxis, showlegend: traces.length > 1,
     yaxis: { visible: false, range: [labels.length - 0.6, -0.8] },
+  });
+}
+
+function bill({ rows }) {
+  const bar = (name, key, colour) => ({
+    name, x: rows.map((row) => row[key]), marker: { color: rows.map((row) => pale(colour, row.inferred ? 0.55 : 1)) },
+  });
+  labelledBars("bill", rows.map((row) => row.label), [bar("can be saved", "saved", ORANGE), bar("stays", "kept", BLUE)], {
+    title: { text: "messages a second", standoff: 4 }, rangemode: "tozero",
   });
 }
 
@@ -157,7 +166,7 @@ function tasks({ workers, active, reserved, concurrency, inferred }) {
 }
 
 function drawCharts() {
-  for (const [name, chart] of Object.entries({ fanout, load, matrix, latency, tasks })) if (data[name]) chart(data[name]);
+  for (const [name, chart] of Object.entries({ bill, fanout, load, matrix, latency, tasks })) if (data[name]) chart(data[name]);
 }
 
 // A phone resizes the window's height as it scrolls.
