@@ -82,7 +82,9 @@ def _serve(path):
             seen["mb_by_day"][period * REFRESH_S // DAY_S + 1] = memory_mb(os.getpid())
     totals = {one.name: sum(sample.value for sample in one.samples) for one in metrics.collect()}
     served = {name: totals[f"pidbox_{name}"] for name in truth}
-    served["deliveries, by worker"] = totals["pidbox_worker_received"]
+    # A worker that has gone has no label, but its counts are still in the rows.
+    rows = pipeline.finish().snapshot.workers.values()
+    served["deliveries, by worker"] = sum(row.received for row in rows)
     truth["deliveries, by worker"] = truth["deliveries"]
     return seen | {"truth": truth, "served": served, "refresh_s": sum(refreshes_s[-30:]) / 30}
 

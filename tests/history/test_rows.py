@@ -141,6 +141,11 @@ def test_a_frozen_worker_that_thaws_never_left():
     assert moves([*heartbeats("w@a", 0, 300), *frozen]) == []
 
 
+def test_a_worker_that_goes_on_without_its_mailbox_never_left():
+    looks = [Mailbox(T0 + t, "bindings", "w@a", exists) for t, exists in ((1, True), (41, False))]
+    assert moves([*heartbeats("w@a", 0, 300, pid=5), *looks]) == []
+
+
 def test_a_restart_after_a_kill_is_a_leave_and_a_join():
     events = [*heartbeats("w@a", 0, 41, pid=5), online(45, "w@a", pid=6)]
     assert moves(events, until=50) == [

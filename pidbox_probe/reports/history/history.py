@@ -25,7 +25,7 @@ from .effects import REVOKE_S, Effects
 from .membership import Membership, Move
 from .senders import Sender, Senders
 
-# A row weighs 1, and 1 more for each 20 ids or replies. This is some tens of megabytes.
+# A row weighs 1, and 1 more for each 20 ids, copies or replies. This is some tens of megabytes.
 MAX_WAITING_WEIGHT = 20_000
 _ITEMS_A_WEIGHT = 20
 _TIME = attrgetter("t")
@@ -138,7 +138,8 @@ class History(Listener):
             if asked := self._unsettled.pop(call, None):
                 asked.reach = reach
                 asked.sender = self._senders.name(asked.command, asked.workers_at_sender)
-                asked.weight += (len(asked.command.task_ids) + len(call.replies)) // _ITEMS_A_WEIGHT
+                items = len(asked.command.task_ids) + len(call.replies) + len(call.copies or ())
+                asked.weight += items // _ITEMS_A_WEIGHT
                 self._weight += asked.weight
         self._pass_time(settled[-1][0].t)
 

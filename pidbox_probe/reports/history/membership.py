@@ -41,6 +41,7 @@ ROLL_CALL_S = 15.0
 SILENT_S = 60.0
 SILENT_PERIODS = 3
 LOOK_EVERY_S = 10.0
+GOODBYE = "said goodbye"
 
 
 @dataclass(slots=True)
@@ -102,7 +103,7 @@ class Membership(Listener):
             self._on_heartbeat(event)
         elif type(event) is WorkerGone:
             is_said = event.source != Source.CONNECTIONS
-            how = "said goodbye" if is_said else "its connection may be gone"
+            how = GOODBYE if is_said else "its connection may be gone"
             self._leave(event.worker, event.t, how, is_observed=is_said)
         elif type(event) is Mailbox:
             self._on_mailbox(event)
@@ -217,7 +218,8 @@ class Membership(Listener):
         before = self._gone.get(name)
         departure = before and before.departure
         if before and departure and pid in (None, before.pid):
-            if not departure.is_observed:
+            # A heartbeat of the same process overrules a missing mailbox, but not a goodbye.
+            if not departure.is_observed or (pid and departure.how != GOODBYE):
                 departure.is_taken_back = True
                 before.departure = None
                 self._present[name] = self._gone.pop(name)
