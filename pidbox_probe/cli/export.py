@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @options.force
 @click.option(
     "--table",
-    type=click.Choice(["calls", "deliveries", "replies", "consumers", "history"]),
+    type=click.Choice(["calls", "deliveries", "replies", "consumers", "history", "bill"]),
     default="calls",
     show_default=True,
 )

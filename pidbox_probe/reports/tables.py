@@ -1,9 +1,10 @@
-"""Calls, deliveries, replies, consumers and the history as pandas tables."""
+"""Calls, deliveries, replies, consumers, the history and the bill as pandas tables."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from ..accounting.snapshot import Snapshot
 from ..files.inputs import Inputs
 from ..pipeline import Pipeline
 from ..protocol.addressing import describe
+from .bill import bill
 from .call_log import CallLog, Entry
 from .history.change import Change
 from .history.history import History
@@ -44,6 +46,14 @@ _CONSUMERS = {
     **dict.fromkeys(("unacked", "unacked_peak"), _COUNT),
     **dict.fromkeys(("ack_p50_s", "ack_p95_s", "ack_p99_s", "acks_per_s"), _REAL),
     "closed": _TEXT,
+}
+_BILL = {
+    **dict.fromkeys(("cause", "who"), _TEXT),
+    **dict.fromkeys(("messages_per_s", "bytes_per_s", "share"), _REAL),
+    **dict.fromkeys(("grows", "change", "remedy", "gives_up"), _TEXT),
+    "saves_messages_per_s": _REAL,
+    "coverage": _TEXT,
+    **dict.fromkeys(("connections_per_s", "reply_queues_per_s"), _REAL),
 }
 _HISTORY = {
     "time": "time",
@@ -123,6 +133,11 @@ class Tables:
     def history(self) -> pd.DataFrame:
         """A row for each state-changing command, and each worker that joined or left."""
         return _frame(map(_change, self._changes), _HISTORY)
+
+    @cached_property
+    def bill(self) -> pd.DataFrame:
+        """A row for each cause on the bill, largest first."""
+        return _frame(map(attrgetter(*_BILL), bill(self._snapshot)), _BILL)
 
 
 def _json_list(items: tuple[str, ...] | None) -> str | None:

@@ -21,6 +21,7 @@ from ..errors import ProbeError
 from ..events import Coverage, Deliveries, Replies
 from ..pipeline import Result
 from .alert_gauge import AlertGauge
+from .bill_metrics import BillMetrics
 from .counters import LabelledCounters
 
 MAX_METHOD_LABELS = 100
@@ -57,6 +58,7 @@ class Metrics(Collector):
         self._figures: list[Metric] = []
         self._health: list[Metric] = []
         self._alerts = AlertGauge()
+        self._bill = BillMetrics()
         self._by_method = LabelledCounters("method", MAX_METHOD_LABELS, _BY_METHOD)
         self._by_worker = LabelledCounters("worker", MAX_WORKER_LABELS, _BY_WORKER)
         # When each was last present.
@@ -109,6 +111,7 @@ class Metrics(Collector):
         undecoded = sum(s.undecoded.values())
         yield CounterMetricFamily("pidbox_undecoded", "Bodies that could not be read.", undecoded)
         yield _latency(s)
+        yield from self._bill.families(s)
 
     def _workers_to_label(self, s: Snapshot) -> list[str]:
         """Those that are there come first, and then those that left a short while ago."""

@@ -69,3 +69,11 @@ def test_a_cell_never_becomes_a_formula(probe):
         "\\t=1",
         "a;'=1",
     ]
+
+
+def test_the_bill_is_a_table_with_the_reports_figures(probe):
+    rows = probe.json("report", FANOUT)["bill"]
+    table = pidbox_probe.load(FANOUT).bill
+    assert rows and table.cause.tolist() == [row["cause"] for row in rows]
+    assert table.messages_per_s.tolist() == [row["messages_per_s"] for row in rows]
+    assert probe("export", FANOUT, "--table", "bill", "-o", "-").stdout.startswith("cause,who,")
