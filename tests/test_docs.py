@@ -13,7 +13,7 @@ from scripts import reference
 
 from .support.probe import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 LOCAL = "amqp://localhost//"
 
 

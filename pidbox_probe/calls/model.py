@@ -1,5 +1,7 @@
 """A call: one command, and what came of it."""
 
+from hashlib import blake2b
+
 from msgspec import Struct
 
 from ..events import (
@@ -89,8 +91,12 @@ Settled = list[tuple[Call, Reach]]
 
 
 def call_id(command: Command) -> str:
-    """What `report --call` takes. A cast has no ticket, so its time tells it from its like."""
-    return command.ticket or f"{command.digest[:6]}-{int(command.t * 1e6):x}"
+    """What `report --call` takes: its ticket. A cast has none, and gets a made-up one."""
+    if command.ticket:
+        return command.ticket
+    # Not from the digest, which two casts can share and `--strict-mask` changes.
+    mark = f"{command.t} {command.clock} {command.body_bytes}"
+    return blake2b(mark.encode(), digest_size=6).hexdigest()
 
 
 class Listener:

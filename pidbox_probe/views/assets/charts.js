@@ -58,7 +58,7 @@ function bill({ rows }) {
     name, x: rows.map((row) => row[key]), marker: { color: rows.map((row) => pale(colour, row.inferred ? 0.55 : 1)) },
   });
   labelledBars("bill", rows.map((row) => row.label), [bar("can be saved", "saved", ORANGE), bar("stays", "kept", BLUE)], {
-    title: { text: "messages a second", standoff: 4 }, rangemode: "tozero",
+    title: { text: "messages a second", standoff: 20 }, rangemode: "tozero",
   });
 }
 
@@ -125,7 +125,7 @@ function load({ start, step, series, gaps, peak }) {
   const range = [utc(start), utc(start + series[0][1].length * step)];
   plot("load", traces, widthOf("load") < 500 ? 280 + 10 * traces.length : 280, {
     barmode: "stack", showlegend: true, shapes, margin: { l: 45, r: 45, t: 24, b: 24 }, yaxis: whole(peak.commands),
-    xaxis: { type: "date", range, nticks: Math.floor(widthOf("load") / 110) + 1, tickangle: 0 },
+    xaxis: { type: "date", range, ticks: "outside", tickcolor: themed("line"), nticks: Math.floor(widthOf("load") / 110) + 1, tickangle: 0 },
   });
 }
 
