@@ -195,6 +195,7 @@ class Facts(Record, frozen=True):
     rate_limited_names: tuple[str, ...] = ()
     exchanges: tuple[str, ...] = ()
     standby_queues: tuple[str, ...] = ()
+    has_quorum_queue: bool = False
 
 
 class Reply(Event, frozen=True, tag="reply"):
