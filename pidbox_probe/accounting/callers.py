@@ -30,6 +30,7 @@ STAYS_RESTARTED_SHARE = 0.4
 FLOWER = "Flower"
 EXPORTER = "an exporter"
 INSIGHTS = "celery-insights"
+DOCTOR = "probe doctor"
 LIVENESS = "a liveness probe"
 BLIND_LIVENESS = "an unaddressed liveness probe"
 
@@ -211,6 +212,8 @@ def _likely_caller(series: Series, peers: set[str]) -> str:
         return FLOWER
     if method == "ping" and len(series.to.destination) == 1:
         return LIVENESS
+    if series.is_probes:
+        return DOCTOR
     if method == "ping" and series.to == EVERYONE and series.is_restarted:
         return BLIND_LIVENESS
     if method in _INSIGHTS_METHODS and peers >= _INSIGHTS_METHODS:

@@ -107,7 +107,6 @@ class EventTally(Listener):
         self._task_bytes = 0
         self._task_seconds = 0.0
         self._is_sampled = False
-        self._is_listening = False
         self._first_t = 0.0
         self._last_t = 0.0
 
@@ -151,11 +150,13 @@ class EventTally(Listener):
         return count
 
     def _set_queues(self, queues: EventQueues | None) -> None:
+        """A watch's first look at the queues also stands for the moments before it."""
         self._copy_to_queues()
-        self._copied_until = self._gossip.events
         self._queues = queues
         if queues:
             self._copy_sources.add(queues.source)
+        else:
+            self._copied_until = self._gossip.events
 
     def _copy_to_queues(self) -> None:
         if queues := self._queues:
@@ -171,7 +172,6 @@ class EventTally(Listener):
         self._gossip.on_other_events(counts.other_worker_events)
         self._gossip.task_senders.update(dict.fromkeys(counts.task_senders))
         if counts.task_events is not None:
-            self._is_listening = True
             self._task_events = (self._task_events or 0) + task_events
             self._task_bytes += counts.task_bytes
             self._task_seconds += counts.seconds
@@ -185,7 +185,7 @@ class EventTally(Listener):
             copies.unplaced += counts.unplaced_copies
             copies.task += counts.task_copies
             copies.bytes += counts.copy_bytes
-        elif self._queues:
+        elif self._queues and not self._queues.unplaced:
             copies.task_events += task_events
             copies.task += task_events * self._queues.task_monitors
 
@@ -207,7 +207,7 @@ class EventTally(Listener):
         copies = self._copies
         by_clocks = self._gossip.heard().copies()
         if not self._copy_sources or (events and not copies.worker_events):
-            return (0, 0) if self._is_listening and not events else (by_clocks, None)
+            return (0, 0) if self._task_events is not None and not events else (by_clocks, None)
         gossip, monitor, unplaced = (
             _scaled(count, events, copies.worker_events)
             for count in (copies.gossip, copies.monitor, copies.unplaced)
@@ -215,16 +215,25 @@ class EventTally(Listener):
         if by_clocks is None:
             return (None, None) if unplaced else (gossip, monitor)
         if Source.BINDINGS in self._copy_sources:
-            gossip = min(gossip, by_clocks + quiet_workers * events)
+            gossip = max(by_clocks, min(gossip, by_clocks + quiet_workers * events))
         to_workers = min(max(by_clocks - gossip, 0), unplaced)
         return gossip + to_workers, monitor + unplaced - to_workers
+
+    def _task_event_copies(self, worker_copies: int | None) -> int | None:
+        events = self._task_events or 0
+        if self._copies.task_events or (self._copy_sources and not events):
+            return _scaled(self._copies.task, events, self._copies.task_events)
+        if worker_copies is None or not self._gossip.events:
+            return None
+        # The monitors that get the heartbeats are taken to get the task events too.
+        return _scaled(worker_copies, events, self._gossip.events)
 
     def _gossip_queues(self, by_clocks: int, quiet_workers: int) -> int:
         queues = self._queues
         if queues is None or queues.unplaced:
             return by_clocks
         if queues.source == Source.BINDINGS:
-            return min(queues.gossip, by_clocks + quiet_workers)
+            return max(by_clocks, min(queues.gossip, by_clocks + quiet_workers))
         return queues.gossip
 
     def snapshot(self) -> EventLoad:
@@ -245,9 +254,7 @@ class EventTally(Listener):
         is_captured = self._copy_sources == {Source.CAPTURE}
         copy_basis: Deliveries = "observed" if is_captured else "inferred"
         sorted_basis: Deliveries = "inferred" if copies.unplaced else copy_basis
-        has_task_copies = self._copy_sources and (copies.task_events or not self._task_events)
-        task_copies = _scaled(copies.task, self._task_events or 0, copies.task_events)
-        is_heard = gossip.events or self._is_listening
+        is_heard = gossip.events or self._task_events is not None
         published = (
             self._worker_events(gossip.events if is_heard else None, "observed"),
             self._task_messages(self._task_events, "inferred" if self._is_sampled else "observed"),
@@ -255,7 +262,7 @@ class EventTally(Listener):
         copied = (
             self._worker_events(to_workers, sorted_basis),
             self._worker_events(to_monitors, sorted_basis),
-            self._task_messages(task_copies if has_task_copies else None, copy_basis),
+            self._task_messages(self._task_event_copies(to_monitors), copy_basis),
         )
         copy_bytes = copies.bytes if is_captured else sum(one.bytes or 0 for one in copied)
         all_bytes = sum(one.bytes or 0 for one in published) + copy_bytes

@@ -24,6 +24,8 @@ from ..events import WorkerSeen
 EVENTS_A_TASK = 3
 # A worker that has missed so many heartbeats is taken to be gone.
 MISSED_BEATS = 3
+# However short the period, a busy host may hold a heartbeat up for this long.
+LATE_S = 3.0
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class Process:
     tasks: int = 0
 
     def is_alive(self, now: float) -> bool:
-        is_recent = now - self.last.t <= MISSED_BEATS * self.last.period_s
+        is_recent = now - self.last.t <= MISSED_BEATS * self.last.period_s + LATE_S
         return is_recent and self.events_at_end is None
 
 
@@ -117,7 +119,8 @@ class Gossip:
             if process:
                 self._close(process)
             self._latest_pids[seen.worker] = seen.pid
-            was_there = not seen.starting and seen.t - self._watch_began_t <= 1.5 * seen.period_s
+            is_early = seen.t - self._watch_began_t <= seen.period_s + LATE_S
+            was_there = is_early and not seen.starting
             process = Process(seen, self._events_before_watch if was_there else self.events)
         self.processes[key] = process
         self.events += 1

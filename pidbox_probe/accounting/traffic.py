@@ -36,12 +36,15 @@ class Traffic(Struct, frozen=True, kw_only=True):
     """`by_protocol` has connections and bytes. `connections` are those with most control bytes.
 
     `other_tcp_ports` has the bytes of the busiest server ports that were not a broker's.
-    `packets` is None for a recording that was made before packets were counted.
+    `packets` is None for a recording that was made before packets were counted, and so are
+    the bytes of events. `control_bytes` are those of pidbox.
     """
 
     by_protocol: dict[str, tuple[int, int]]
     broker_bytes: int
     control_bytes: int
+    worker_event_bytes: int | None
+    task_event_bytes: int | None
     publishes: int
     deliveries: int
     acks: int
@@ -77,6 +80,7 @@ class TrafficCounter:
         self._tunnelled: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._has_packets = False
+        self._knows_events = True
         self._has_broker_tls = False
 
     def add(self, event: Connection | Packets) -> None:
@@ -94,6 +98,9 @@ class TrafficCounter:
         if protocol in BROKER_PROTOCOLS:
             for name in ("control_bytes", "publishes", "deliveries", "acks"):
                 self._sums[name] += getattr(connection, name)
+            self._knows_events &= connection.worker_event_bytes is not None
+            self._sums["worker_event_bytes"] += connection.worker_event_bytes or 0
+            self._sums["task_event_bytes"] += connection.task_event_bytes or 0
             earliness = -self._connections.total()
             entry = (connection.control_bytes, connection.total_bytes, earliness, connection)
             push = heapq.heappush if len(self._busiest) < KEPT_CONNECTIONS else heapq.heappushpop
@@ -134,6 +141,8 @@ class TrafficCounter:
             },
             broker_bytes=sum(self._bytes[protocol] for protocol in BROKER_PROTOCOLS),
             control_bytes=self._sums["control_bytes"],
+            worker_event_bytes=self._sums["worker_event_bytes"] if self._knows_events else None,
+            task_event_bytes=self._sums["task_event_bytes"] if self._knows_events else None,
             publishes=self._sums["publishes"],
             deliveries=self._sums["deliveries"],
             acks=self._sums["acks"],

@@ -42,6 +42,7 @@ def from_app(name: str, url: str | None) -> BrokerSettings:
         broker,
         namespace=conf.control_exchange,
         event_exchange=conf.event_exchange,
+        event_queue_prefix=conf.event_queue_prefix,
         options=dict(conf.broker_transport_options or {}),
         queues=queue_names(conf),
         serializer=conf.task_serializer,

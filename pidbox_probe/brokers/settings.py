@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ProbeError
+from ..protocol import celeryev
 from ..protocol.text import clip
 from . import endpoints
 from .endpoints import Endpoint
@@ -43,7 +44,8 @@ class BrokerSettings:
     endpoints: tuple[Endpoint, ...]
     write_endpoints: tuple[Endpoint, ...] = ()
     namespace: str = "celery"
-    event_exchange: str = "celeryev"
+    event_exchange: str = celeryev.EXCHANGE
+    event_queue_prefix: str = celeryev.QUEUE_PREFIX
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     serializer: str = "json"
     # Set with -A, for a serializer that only the app has, such as `auth`.
@@ -102,8 +104,10 @@ def from_environment() -> BrokerSettings:
 
 def checked(broker: BrokerSettings) -> BrokerSettings:
     """Applies the transport options that change a connection, and refuses what cannot work."""
-    if not broker.namespace.isprintable() or len(broker.namespace.encode()) > MAX_NAMESPACE_BYTES:
-        raise ProbeError(f"a namespace is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")
+    named = {"a namespace": broker.namespace, "an event exchange": broker.event_exchange}
+    for what, name in named.items():
+        if not name.isprintable() or len(name.encode()) > MAX_NAMESPACE_BYTES:
+            raise ProbeError(f"{what} is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")
     options = broker.options
     for name, kinds in _OPTION_TYPES.items():
         if name in options and not isinstance(options[name], kinds):

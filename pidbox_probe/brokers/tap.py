@@ -168,12 +168,13 @@ class Tap:
                 session.close()
 
 
-def open_tap(broker: BrokerSettings, *, monitor: bool = False) -> Tap:
+def open_tap(broker: BrokerSettings, *, monitor: bool = False, count_events: bool = False) -> Tap:
+    """With `count_events` it also counts task events, and the queues that get the events."""
     # Each client library takes a tenth of a second to import.
     if broker.transport == "rabbitmq":
         from .rabbitmq.tap import RabbitSession
 
-        return Tap(lambda timeout_s: RabbitSession(broker, timeout_s))
+        return Tap(lambda timeout_s: RabbitSession(broker, timeout_s, count_events))
     from .redis.tap import RedisSession
 
-    return Tap(lambda timeout_s: RedisSession(broker, timeout_s, monitor))
+    return Tap(lambda timeout_s: RedisSession(broker, timeout_s, monitor, count_events))

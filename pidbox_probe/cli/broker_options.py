@@ -13,6 +13,8 @@ from .options import Command
 if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
 
+_NAME_OPTIONS = ("namespace", "event_exchange", "event_queue_prefix")
+
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
@@ -28,8 +30,9 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _resolve(
-    url: str | None, app: str | None, namespace: str | None, transport_options: str | None
+    url: str | None, app: str | None, transport_options: str | None, names: dict[str, Any]
 ) -> "BrokerSettings":
+    """`names` are those of the exchanges and queues that were given, by their setting."""
     from ..brokers import settings
     from ..brokers.app_settings import from_app
 
@@ -38,7 +41,7 @@ def _resolve(
     else:
         found = settings.from_url(url) if url else settings.from_environment()
     options = found.options | (_json_object(transport_options) if transport_options else {})
-    return settings.checked(replace(found, namespace=namespace or found.namespace, options=options))
+    return settings.checked(replace(found, options=options, **names))
 
 
 def broker(command: Command) -> Command:
@@ -47,16 +50,19 @@ def broker(command: Command) -> Command:
     @click.option("-b", "--broker", "url", metavar="URL", help="Or set CELERY_BROKER_URL.")
     @click.option("-A", "--app", metavar="APP", help="Take the settings of this Celery app.")
     @click.option("--namespace", help="Celery's control_exchange.  [default: celery]")
+    @click.option("--event-exchange", metavar="NAME", help="As in Celery.  [default: celeryev]")
+    @click.option("--event-queue-prefix", metavar="NAME", help="As in Celery.  [default: celeryev]")
     @click.option("--transport-options", metavar="JSON", help="As in Celery's settings.")
     @wraps(command)
     def with_broker(
         url: str | None,
         app: str | None,
-        namespace: str | None,
         transport_options: str | None,
         **rest: Any,
     ) -> Any:
-        found = _resolve(url, app, namespace, transport_options)
+        given = {name: rest.pop(name) for name in _NAME_OPTIONS}
+        names = {name: value for name, value in given.items() if value}
+        found = _resolve(url, app, transport_options, names)
         # Whoever gives --timeout does not want to wait much longer for a broker that hangs.
         source = click.get_current_context().get_parameter_source("timeout_s")
         if source == ParameterSource.COMMANDLINE:

@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..files.recording import RecordingOptions
-from ..views.summary import summary
 from .fleet import Fleet
 from .scenes import SCENES, WORKERS
 from .stage import Stage
@@ -23,6 +22,4 @@ def teach(
         stack.enter_context(fleet.running())
         stage = Stage(fleet, writer, pause)
         SCENES[lesson](stage)
-        snapshot, findings, _ = stage.finish()
-    stage.ask("The report on what was observed:")
-    stage.out.write(summary(snapshot, findings, stage.out.is_terminal))
+        stage.finish()

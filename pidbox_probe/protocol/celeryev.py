@@ -1,16 +1,38 @@
 """Celery's own events, which travel on the exchange `celeryev`."""
 
-from ..events import WorkerGone, WorkerSeen
-from . import values
+from collections.abc import Iterable
+
+from ..events import EventQueues, WorkerGone, WorkerSeen
+from . import names, values
 from .bodies import SIGNED, Unreadable
 from .messages import Message
 
 MAX_HEARTBEAT_BYTES = 65_536
 MAX_PERIOD_S = 3600
+# Celery's defaults for event_exchange and event_queue_prefix.
+EXCHANGE = "celeryev"
+QUEUE_PREFIX = "celeryev"
+GOSSIP_KEY = "worker.#"
+# An event's routing key is its type, with a dot for the dash. `task.multi` holds several.
+WORKER_KEYS = ("worker.heartbeat", "worker.online", "worker.offline")
+TASK_KEYS = tuple(
+    f"task.{kind}"
+    for kind in [
+        "multi",
+        "sent",
+        "received",
+        "started",
+        "succeeded",
+        "failed",
+        "rejected",
+        "revoked",
+        "retried",
+    ]
+)
 
 
 def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGone | None:
-    """None for any other event. Events are no control messages, so a bad one is not counted."""
+    """None for any other event, and for one that cannot be read."""
     try:
         body = values.table(message.load()) if len(message.body) <= MAX_HEARTBEAT_BYTES else {}
     except Unreadable:
@@ -36,4 +58,40 @@ def heartbeat(t: float, source: str, message: Message) -> WorkerSeen | WorkerGon
         body_bytes=len(message.body),
         sent_t=values.seconds(body.get("timestamp")),
         utc_offset_h=zone if type(zone) is int and abs(zone) <= 24 else None,
+    )
+
+
+def is_task_event(message: Message) -> bool:
+    try:
+        body = message.load()
+    except Unreadable:
+        return False
+    first = body[0] if isinstance(body, list) and body else body
+    return (values.name(values.table(first).get("type")) or "").startswith("task-")
+
+
+def queues(
+    t: float, source: str, bindings: Iterable[tuple[str, str]], queue_prefix: str
+) -> EventQueues:
+    """Sorts the bindings of the event exchange, each a routing key and a queue."""
+    gossip = set()
+    monitors = set()
+    task_monitors = set()
+    for key, queue in bindings:
+        group = key.partition(".")[0]
+        if queue.startswith(names.OWN_PREFIX):
+            continue
+        if key == GOSSIP_KEY and queue.startswith(f"{queue_prefix}."):
+            gossip.add(queue)
+            continue
+        if group in ("worker", "#", "*"):
+            monitors.add(queue)
+        if group in ("task", "#", "*"):
+            task_monitors.add(queue)
+    return EventQueues(
+        t,
+        source,
+        gossip=len(gossip - monitors - task_monitors),
+        monitors=len(monitors | (gossip & task_monitors)),
+        task_monitors=len(task_monitors),
     )

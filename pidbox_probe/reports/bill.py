@@ -138,9 +138,8 @@ class _Biller:
         if self._calls["polling"]:
             yield self._polling()
         if calls := self._calls["commands"]:
-            methods = some({call.cost.series.method for call in calls})
             parts = [call.part(0) for call in calls]
-            yield _row("commands", f"callers of {methods}", remedies.NONE, parts)
+            yield _row("commands", "other callers", remedies.NONE, parts)
 
     def _calls_by_cause(self) -> defaultdict[Cause, list[_Call]]:
         s = self._s
@@ -224,7 +223,7 @@ class _Biller:
         parts += [call.part(1) for call in enabling]
         if has_flower(self._s):
             return _row("task-events", "Flower's enable_events", remedies.FLOWERS_EVENTS, parts)
-        who = "a caller of enable_events" if enabling else "-E, or an earlier enable_events"
+        who = "enable_events" if enabling else "-E, or enable_events"
         return _row("task-events", who, remedies.TASK_EVENTS, parts)
 
     def _liveness(self) -> BillRow:

@@ -105,8 +105,8 @@ def caveats(s: Snapshot) -> list[str]:
     if unknown := [name for name, count in missing.items() if count.messages is None]:
         said.append(f"The bill leaves out {' and '.join(unknown)}, which could not be counted.")
     if events.worker_events.messages and events.worker_copies.messages is None:
-        counted_as = "for Flower alone" if has_flower(s) else "for none"
-        said.append(f"Monitors could not be listed, so copies of events are billed {counted_as}.")
+        which = "monitors other than Flower" if has_flower(s) else "any monitors"
+        said.append(f"The bill leaves out the copies of events that went to {which}.")
     if events.task_events.basis == "inferred":
         said.append("There were many task events, so they are scaled up from samples.")
     if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
@@ -115,7 +115,9 @@ def caveats(s: Snapshot) -> list[str]:
 
 
 def _cores(cores: float) -> str:
-    return f"{cores:,.1f} cores" if cores >= 1 else f"{percent(cores)} of a core"
+    if cores >= 1:
+        return f"about {cores:,.1f} cores"
+    return f"{'about ' if cores >= 0.001 else ''}{percent(cores)} of a core"
 
 
 def sentences(s: Snapshot) -> str:
@@ -128,12 +130,12 @@ def sentences(s: Snapshot) -> str:
     is_whole = None not in (s.events.gossip.messages, s.events.task_events.messages)
     said = f"The control plane makes {'' if is_whole else 'at least '}{_rate(total)} messages/s"
     if s.events.tasks:
-        said += f", beside {_rate(s.events.tasks / watched_s)} tasks/s"
+        said += f" for {_rate(s.events.tasks / watched_s)} tasks/s"
     if s.events.gossip.messages is None:
         return f"{said}."
     cpu_s = s.events.gossip.messages * scale.gossip_cpu_s(s)
     cpu_s += (s.totals.deliveries_known or 0) * scale.COMMAND_CPU_S
-    said += f", which take the workers about {_cores(cpu_s / watched_s)} to read."
+    said += f". Reading them takes the workers {_cores(cpu_s / watched_s)}."
     return " ".join(filter(None, [said, _start_ups(s, watched_s), _harmless_until(s, total)]))
 
 

@@ -46,13 +46,36 @@ def _connections(traffic: Traffic) -> str:
     )
     if not traffic.broker_bytes:
         return f"The capture holds {held}."
-    share = percent(traffic.control_bytes / traffic.broker_bytes)
     return (
-        f"The capture holds {held}. Broker traffic: "
+        f"The capture holds {held}. With tasks and events, that is "
         f"{counted(traffic.publishes, 'publish', 'publishes')}, "
         f"{counted(traffic.deliveries, 'delivery', 'deliveries')} and "
-        f"{counted(traffic.acks, 'ack')}. The control plane is {share} of its bytes."
+        f"{counted(traffic.acks, 'ack')}. {_shares(traffic)}"
     )
+
+
+def _control_plane_bytes(traffic: Traffic) -> int | None:
+    if traffic.worker_event_bytes is None or traffic.task_event_bytes is None:
+        return None
+    return traffic.control_bytes + traffic.worker_event_bytes + traffic.task_event_bytes
+
+
+def _shares(traffic: Traffic) -> str:
+    whole = _control_plane_bytes(traffic)
+    if whole is None:
+        return f"Pidbox is {percent(traffic.control_bytes / traffic.broker_bytes)} of its bytes."
+    by_kind = {
+        "heartbeats and gossip": traffic.worker_event_bytes,
+        "task events": traffic.task_event_bytes,
+        "pidbox": traffic.control_bytes,
+    }
+    kinds = ", ".join(
+        f"{kind} {percent(count / traffic.broker_bytes)}"
+        for kind, count in by_kind.items()
+        if count
+    )
+    share = percent(whole / traffic.broker_bytes)
+    return f"The control plane is {share} of its bytes{': ' if kinds else ''}{kinds}."
 
 
 def _by_label(counts: dict[str, int]) -> str:
@@ -104,13 +127,23 @@ def _no_broker_traffic(traffic: Traffic) -> str:
     return " ".join(said)
 
 
+def _share(count: int | None, traffic: Traffic) -> float | None:
+    if count is None or not traffic.broker_bytes:
+        return None
+    return round(count / traffic.broker_bytes, 6)
+
+
 def as_json(traffic: Traffic) -> dict[str, Any]:
     """Its keys are a public interface: add, and never rename."""
-    share = traffic.control_bytes / traffic.broker_bytes if traffic.broker_bytes else None
+    whole = _control_plane_bytes(traffic)
     return {
         "broker_bytes": traffic.broker_bytes,
         "control_bytes": traffic.control_bytes,
-        "control_share": share and round(share, 6),
+        "control_share": _share(traffic.control_bytes, traffic),
+        "worker_event_bytes": traffic.worker_event_bytes,
+        "task_event_bytes": traffic.task_event_bytes,
+        "control_plane_bytes": whole,
+        "control_plane_share": _share(whole, traffic),
         "publishes": traffic.publishes,
         "deliveries": traffic.deliveries,
         "acks": traffic.acks,

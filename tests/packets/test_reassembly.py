@@ -122,7 +122,7 @@ def test_work_behind_a_hole_grows_linearly(monkeypatch):
     handshake = [one._replace(seq=0, flags=wire.SYN, data=b"") for one in (client, broker)]
     # The client's first segment comes last, while the broker talks on.
     rest = [one._replace(seq=1 + 8 * n) for n in range(2000) for one in (client, broker)]
-    *_, connection, _ = found = events([*handshake, *rest[1:], rest[0]])
+    *_, connection, _, _ = found = events([*handshake, *rest[1:], rest[0]])
     assert connection.total_bytes == 8 * len(rest)
     assert "Gap" not in [type(event).__name__ for event in found]
     assert len(comparisons) < 10 * len(rest)

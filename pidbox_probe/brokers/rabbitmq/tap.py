@@ -1,4 +1,4 @@
-"""The RabbitMQ tap: every source that the broker offers, bound to one queue.
+"""The RabbitMQ tap: every source that the broker offers, bound to its own queues.
 
 Commands come from the fanout exchange. While tracing is on, each also comes from the trace
 exchange, with the mailboxes that it reached, and so does every reply. Nothing says whether tracing
@@ -38,6 +38,7 @@ from ..settings import BrokerSettings
 from ..tap import Session
 from . import connection
 from .alarm_watch import AlarmWatch
+from .celery_events import TRACE, RabbitTaskSampler, TracedRoutes
 from .connection import ACCESS_REFUSED, NOT_FOUND, Link, Refused
 from .mailbox_list import MailboxList
 from .mailboxes import LEAVING_S, Mailboxes
@@ -47,7 +48,6 @@ from .passive import look_at_mailbox
 from .reply_keys import ReplyKeys
 from .tap_queue import TapQueue
 
-TRACE = "amq.rabbitmq.trace"
 EVENTS = "amq.rabbitmq.event"
 TICK_S = 1.0
 # In a cluster only some nodes may trace. This keeps the status from flapping.
@@ -70,8 +70,13 @@ class _Traced:
 
 
 class RabbitSession(Session):
-    def __init__(self, broker: BrokerSettings, timeout_s: float) -> None:
+    def __init__(
+        self, broker: BrokerSettings, timeout_s: float, count_events: bool = False
+    ) -> None:
         super().__init__()
+        self._counts_events = count_events
+        self._task_sampler: RabbitTaskSampler | None = None
+        self._routes: TracedRoutes | None = None
         url = broker.management_url
         self._list = MailboxList(Management(url, broker)) if url else None
         self._queue_watch = QueueWatch(Management(url, broker)) if url else None
@@ -110,6 +115,11 @@ class RabbitSession(Session):
         )
         try:
             self._queue = TapQueue(self._link, self._on_message)
+            if self._counts_events:
+                name = self._queue.name
+                exchange = self._broker.event_exchange
+                self._task_sampler = RabbitTaskSampler(self._link, name, exchange)
+                self._routes = TracedRoutes(self._link, name, self._broker)
         except Refused as refusal:
             raise connection.denied(refusal) from None
         self._keys = ReplyKeys(self._link, self._queue.name, self._replies)
@@ -121,18 +131,20 @@ class RabbitSession(Session):
             self._test_tracing()
         if self._status["fanout"] == ACCESS_REFUSED and not self._is_tracing:
             raise connection.denied(Refused(ACCESS_REFUSED, f"no read access to {self._fanout}"))
+        if self._task_sampler:
+            self.events += self._task_sampler.news()
         self._announce()
         return started
 
     def _bind(self, source: str) -> None:
-        queue = self._queue.name
+        queue = self._queue.heartbeats if source == "heartbeats" else self._queue.name
         exchange, keys = {
             "trace": (
                 TRACE,
                 [f"publish.{x}" for x in (self._replies, self._fanout, self._queue.exchange)],
             ),
             "fanout": (self._fanout, [""]),
-            "heartbeats": (self._broker.event_exchange, ["worker.#"]),
+            "heartbeats": (self._broker.event_exchange, [celeryev.GOSSIP_KEY]),
             "reply keys": (self._replies, [queue]),
             "queue events": (EVENTS, ["queue.created"]),
         }[source]
@@ -144,6 +156,10 @@ class RabbitSession(Session):
             self._status[source] = BOUND
         except Refused as refusal:
             self._status[source] = refusal.code
+        if source == "heartbeats" and self._task_sampler:
+            status = self._status[source]
+            is_refused = status not in (BOUND, NOT_FOUND)
+            self._task_sampler.on_exchange(exists=status == BOUND, is_refused=is_refused)
 
     def _test_tracing(self) -> None:
         """Publishes to our own exchange, to no queue, and looks for the trace copy.
@@ -228,6 +244,8 @@ class RabbitSession(Session):
                 self._mailboxes.on_heartbeat(news)
             else:
                 self._mailboxes.on_gone(news.worker, t)
+        elif self._task_sampler:
+            self._task_sampler.on_unread_worker_event()
 
     def _on_reply(self, reply: Reply | Undecoded) -> None:
         self.events.append(reply)
@@ -313,12 +331,16 @@ class RabbitSession(Session):
         if self._list:
             self._read_list(self._list)
         self._look_at_mailboxes(now)
+        if self._task_sampler:
+            self.events += self._task_sampler.news()
         if abs(now - self._ticked) >= TICK_S:
             self._ticks += 1
             self._queue.ack()
             self._check_loss(now)
             self._rebind(now)
             self._keys.tick(now)
+            if self._routes:
+                self.events += self._routes.tick(now, self._is_tracing and not self._has_list)
             if self._alarm:
                 self.events += self._alarm.news(now)
             if self._queue_watch:
@@ -402,6 +424,8 @@ class RabbitSession(Session):
     def drain(self) -> None:
         if not self._queue.drain():
             self.events.append(Gap(time.time(), Source.TAP, "the tap ended with messages unread"))
+        if self._task_sampler:
+            self.events += self._task_sampler.finish()
         self._look_at_mailboxes(time.time() + LEAVING_S)
         self._check_loss(time.time())
         self._end_doubt()

@@ -1,6 +1,8 @@
 """The tap's own queue on RabbitMQ: bounded, gone with the connection, and honest about loss.
 
-Two one-message queues stand beside it. What overflows is dead-lettered to `lost`. `witness` is
+Heartbeats wait in a second queue, so that no flood of them can push a command out.
+
+Two one-message queues stand beside these. What overflows is dead-lettered to `lost`. `witness` is
 bound to the fanout exchange once only, so a command that it misses shows that the exchange was
 deleted and declared again, which RabbitMQ does not otherwise tell.
 """
@@ -8,17 +10,40 @@ deleted and declared again, which RabbitMQ does not otherwise tell.
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import Lost
 from ...protocol.names import OWN_PREFIX
-from .connection import Link, Refused
+from .connection import Channel, Link, Refused
 
-MAX_BYTES = 64_000_000
-MAX_MESSAGES = 200_000
+
+class Bound(NamedTuple):
+    messages: int
+    bytes: int
+
+
+# Together, the 200,000 messages and 64 MB that docs/safety.md promises.
+COMMANDS_BOUND = Bound(150_000, 48_000_000)
+HEARTBEATS_BOUND = Bound(29_990, 8_000_000)
+TASK_EVENTS_BOUND = Bound(20_000, 7_500_000)
+ROUTES_BOUND = Bound(10, 500_000)
+_ONE_MESSAGE = Bound(1, 64_000_000)
 # Unacked messages escape the bounds above.
 PREFETCH = 40
 DRAIN_S = 5.0
+
+
+def declare(
+    link: Link, channel: Channel, queue: str, bound: Bound, more: dict[str, str] | None = None
+) -> None:
+    arguments = {
+        "x-queue-type": "classic",
+        "x-overflow": "drop-head",
+        "x-max-length": bound.messages,
+        "x-max-length-bytes": bound.bytes,
+        **(more or {}),
+    }
+    link.call(channel, "queue_declare", queue, exclusive=True, arguments=arguments)
 
 
 class TapQueue:
@@ -28,32 +53,27 @@ class TapQueue:
         self.name = f"{OWN_PREFIX}{uuid.uuid4().hex[:12]}"
         self.exchange = f"{self.name}.dropped"
         self.witness = f"{self.name}.witness"
+        self.heartbeats = f"{self.name}.heartbeats"
         self._lost = f"{self.name}.lost"
         self._received = 0
         self._unacked_tag: int | None = None
         self._channel = link.channel()
-        self._declare(self._lost, {"x-max-length": 1})
-        self._declare(self.witness, {"x-max-length": 1})
+        declare(link, self._channel, self._lost, _ONE_MESSAGE)
+        declare(link, self._channel, self.witness, _ONE_MESSAGE)
         # Sent together with its binding, so that no kill can leave the exchange behind.
         self._channel.exchange_declare(self.exchange, "direct", auto_delete=True)
         self._call("queue_bind", self._lost, self.exchange, "lost")
         overflow = {"x-dead-letter-exchange": self.exchange, "x-dead-letter-routing-key": "lost"}
-        self._declare(self.name, {"x-max-length": MAX_MESSAGES, **overflow})
+        declare(link, self._channel, self.name, COMMANDS_BOUND, overflow)
+        declare(link, self._channel, self.heartbeats, HEARTBEATS_BOUND, overflow)
         self._call("basic_qos", prefetch_count=PREFETCH)
         self._channel.add_on_cancel_callback(lambda _: self._channel.close())
         # The tag lets `probe decode` tell this consumer from a worker.
-        self._call("basic_consume", self.name, self._deliver, consumer_tag=self.name)
+        for queue in (self.name, self.heartbeats):
+            self._call("basic_consume", queue, self._deliver, consumer_tag=queue)
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         return self._link.call(self._channel, method, *args, **kwargs)
-
-    def _declare(self, queue: str, arguments: dict[str, Any]) -> None:
-        bounds = {
-            "x-queue-type": "classic",
-            "x-overflow": "drop-head",
-            "x-max-length-bytes": MAX_BYTES,
-        }
-        self._call("queue_declare", queue, exclusive=True, arguments=bounds | arguments)
 
     def _deliver(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         self._received += 1
@@ -75,7 +95,8 @@ class TapQueue:
             raise Lost(f"the tap's queue is gone: {refusal}") from None
 
     def backlog(self) -> int:
-        return self._ask("queue_declare", self.name, passive=True)
+        queues = (self.name, self.heartbeats)
+        return sum(self._ask("queue_declare", queue, passive=True) for queue in queues)
 
     def overflowed(self) -> bool:
         return self._ask("queue_purge", self._lost) > 0

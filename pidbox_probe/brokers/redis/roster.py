@@ -51,6 +51,10 @@ class RedisRoster:
             return False
         return self._has_judged or all(map(self._has_mailbox.get, self.bindings.workers))
 
+    def live_workers(self, t: float) -> int:
+        heard = sum(until is not None and until >= t for until in self._heard_until.values())
+        return heard + len(self._vouched)
+
     def on_worker_event(self, news: WorkerSeen | WorkerGone) -> None:
         worker = news.worker
         if isinstance(news, WorkerGone):

@@ -2,7 +2,8 @@
 
 One connection subscribes to the commands and the heartbeats. Replies go to lists, which only
 MONITOR shows. When that is on, commands are taken from it too, since it names their sender. A PING
-each second shows that the connection lives. `roster` reads keys over a second connection.
+each second shows that the connection lives. `roster` reads keys over a second connection, and
+`celery_events` counts task events over a third.
 """
 
 import codecs
@@ -19,6 +20,7 @@ from ...protocol import celeryev, messages, names, pidbox, values
 from ..settings import BrokerSettings
 from ..tap import Session
 from . import connection, keys
+from .celery_events import EventBindings, RedisTaskSampler, is_task_envelope
 from .clients import BacklogWatch
 from .roster import RedisRoster
 
@@ -38,7 +40,9 @@ def _unquote(text: bytes) -> bytes:
 
 
 class RedisSession(Session):
-    def __init__(self, broker: BrokerSettings, timeout_s: float, monitor: bool) -> None:
+    def __init__(
+        self, broker: BrokerSettings, timeout_s: float, monitor: bool, count_events: bool = False
+    ) -> None:
         super().__init__()
         self._server = server = connection.connect(broker, timeout_s)
         self._namespace = broker.namespace
@@ -53,6 +57,8 @@ class RedisSession(Session):
         # `events` is replaced at each hand-over, so it is looked up each time.
         self._roster = RedisRoster(server, lambda event: self.events.append(event))
         self._backlogs = BacklogWatch(server)
+        self._task_sampler = RedisTaskSampler(server) if count_events else None
+        self._event_bindings = EventBindings(server) if count_events else None
         self._reply_keys: Recent[str, None] = Recent(5000)
 
     def open(self) -> Started:
@@ -77,6 +83,10 @@ class RedisSession(Session):
             bindings = self._roster.bindings
             if not (bindings and bindings.workers and bindings.subscribers != 0):
                 self.events += keys.elsewhere(server, started.t)
+        if self._task_sampler and self._has_heartbeats:
+            self.events += self._task_sampler.news()
+        else:
+            self._task_sampler = None
         self.announce(self._coverage_at(started.t, advice))
         return started
 
@@ -116,9 +126,8 @@ class RedisSession(Session):
             self._await_subscription(len(self._channels))
         except ResponseError as refusal:
             raise connection.denied(refusal) from None
-        kinds = ("worker.heartbeat", "worker.online", "worker.offline")
         exchange = self._server.broker.event_exchange
-        beats = {c for kind in kinds for c in self._server.channels(exchange, kind)}
+        beats = {c for key in celeryev.WORKER_KEYS for c in self._server.channels(exchange, key)}
         socket.send_command("SUBSCRIBE", *beats)
         try:
             self._await_subscription(len(self._channels) + len(beats))
@@ -181,6 +190,8 @@ class RedisSession(Session):
         if news := celeryev.heartbeat(t, Source.HEARTBEAT, messages.unwrap(data)):
             self.events.append(news)
             self._roster.on_worker_event(news)
+        elif self._task_sampler and not is_task_envelope(data):
+            self._task_sampler.on_unread_worker_event()
 
     def _read(self, timeout_s: float) -> None:
         for _ in range(200):
@@ -203,8 +214,12 @@ class RedisSession(Session):
             now = time.time()
             if now >= self._roster.next_look_t:
                 self._roster.look(now)
+            if self._task_sampler:
+                self.events += self._task_sampler.news()
             if abs(now - self._pinged_t) < PING_S:
                 return
+            if self._event_bindings and now >= self._event_bindings.due_t:
+                self.events += self._event_bindings.look(now, self._roster.live_workers(now))
             self.events += self._backlogs.news(now)
             if self._unanswered_pings > SILENCE_S and now - self._heard_t > SILENCE_S:
                 raise Lost("the broker went silent")
@@ -225,10 +240,14 @@ class RedisSession(Session):
                 )
             else:
                 self._roster.finish(time.time())
+            if self._task_sampler:
+                self.events += self._task_sampler.finish()
 
     def close(self) -> None:
         if self._connection:
             self._connection.disconnect()
+        if self._task_sampler:
+            self._task_sampler.close()
         self._server.close()
 
     @property

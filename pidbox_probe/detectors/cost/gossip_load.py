@@ -21,7 +21,7 @@ STAYS_HEAVY_SHARE = 0.8
 
 class GossipLoad(Detector):
     id = "gossip-load"
-    title = "Workers gossip"
+    title = "Workers receive each other's heartbeats"
     clears_after_s = 30.0
 
     def __init__(self, calls: CallJoiner) -> None:
@@ -53,7 +53,7 @@ class GossipLoad(Detector):
             "warning" if is_heavy else "info",
             "gossip",
             summary=f"{receivers} received every heartbeat: {per_s:,.1f} deliveries a second "
-            f"({events.gossip.basis}), about {percent(cores)} of a core in all.",
+            f"({events.gossip.basis}), which take {percent(cores)} of a core in all.",
             evidence={
                 "gossiping_workers": gossiping,
                 "gossip_deliveries": events.gossip.messages,

@@ -8,6 +8,7 @@ pattern:
 | Flower | `enable_events` every 5 s |
 | an exporter | `stats` and `active_queues`, at one period |
 | celery-insights | those, with `active`, `registered`, `scheduled` and `reserved` |
+| probe doctor | the questions of `probe doctor --watch` |
 | a liveness probe | `ping` to one worker |
 | an unaddressed liveness probe | `ping` to all, from a new process each time |
 """
@@ -15,7 +16,7 @@ pattern:
 from collections.abc import Iterator
 from statistics import median_high
 
-from ...accounting.callers import BLIND_LIVENESS, FLOWER, LIVENESS, Series, callers_at_once
+from ...accounting.callers import BLIND_LIVENESS, DOCTOR, FLOWER, LIVENESS, Series, callers_at_once
 from ...accounting.occurrences import between
 from ...accounting.snapshot import Snapshot
 from ...protocol.text import percent, shell
@@ -81,6 +82,8 @@ def _remedy(caller: str, method: str) -> str:
             "far more than the fan-out. This check is lighter:",
             "probe ping celery@%h",
         )
+    if caller == DOCTOR:
+        return "If you do not need it this often, give it a longer --watch."
     if caller == FLOWER:
         return remedy(
             "Harmless. If the workers run with -E, it can be turned off:",

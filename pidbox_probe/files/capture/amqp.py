@@ -12,9 +12,11 @@ from typing import Any
 from pika import spec
 from pika.spec import Basic
 
+from ...bounded import Recent
 from ...events import Alarm, Closed, Mailbox, Source
-from ...protocol import names
+from ...protocol import celeryev, names
 from . import methods
+from .celery_events import Receiver
 from .channel import Channel, Subscription
 from .frames import Frames, OnContent, OnMethod
 from .message_events import MessageEvents
@@ -35,6 +37,10 @@ class AmqpConnection:
         # By queue: the worker.
         self._mailboxes: dict[str, str] = {}
         self._worker: str | None = None
+        self._gets_commands = False
+        # The queues that were bound for worker events alone, and whether one is consumed.
+        self._gossip_queues: Recent[str, None] = Recent(100)
+        self._gossips = False
         handlers: dict[int, OnMethod] = dict.fromkeys(methods.RARE, self._on_rare)
         handlers[Basic.Publish.INDEX] = self._on_publish
         handlers[Basic.Deliver.INDEX] = self._on_deliver
@@ -90,6 +96,8 @@ class AmqpConnection:
         if kind is spec.Queue.Bind:
             control = names.parse_exchange(text(method.exchange))
             queue = text(method.queue)
+            if method.routing_key == celeryev.GOSSIP_KEY:
+                self._gossip_queues[queue] = None
             owner = names.mailbox_owner(queue, control[0]) if control and not control[1] else None
             if (
                 control
@@ -136,6 +144,9 @@ class AmqpConnection:
             self._peers.note_worker(owner)
             self._messages.events.append(Mailbox(t, Source.CAPTURE, owner, True))
         if not tag.startswith(names.OWN_PREFIX):
+            self._gossips |= consumer.queue in self._gossip_queues
+            if self._gossips and self._worker:
+                self._messages.celery_events.on_gossiper(self._worker)
             channel.announce(t, consumer, self._peers.client, self._worker)
 
     def _on_cancelled(self, t: float, consumer: Subscription | None) -> None:
@@ -168,8 +179,12 @@ class AmqpConnection:
         messages = self._messages
         peers = self._peers
         read = methods.message
+        if route.task_events:
+            count = messages.celery_events.task_event
+            return partial(count, read, peers, route.task_events, consumer is None)
         if not route.control:
-            return partial(messages.worker_event, read, consumer is None)
+            receiver = self._receiver(consumer) if consumer else None
+            return partial(messages.celery_events.worker_event, read, peers, receiver)
         if route.direct:
             namespace = self._namespace_of(route.control)
             is_reply = False
@@ -185,10 +200,19 @@ class AmqpConnection:
         worker = names.mailbox_owner(queue, namespace) if queue else None
         if queue and not worker:
             return None
+        self._gets_commands = True
         if worker and consumer.queue is None:
             # A direct message names the queue of a consumer from before the capture.
             consumer.queue = queue
         return partial(messages.delivered, namespace, read, peers, consumer.id, worker)
+
+    def _receiver(self, consumer: Subscription) -> Receiver:
+        """Of a worker event."""
+        if consumer.queue is not None:
+            return "gossip" if consumer.queue in self._gossip_queues else "monitor"
+        if self._gets_commands:
+            return "gossip"
+        return "monitor" if self._peers.gets_task_events else "unplaced"
 
     def _namespace_of(self, mailbox: str) -> str:
         known = (one for one in self._messages.namespaces if names.mailbox_owner(mailbox, one))

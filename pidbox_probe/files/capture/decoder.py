@@ -67,6 +67,8 @@ class _Decoder:
     def finish(self) -> list[Event]:
         self._reassembler.finish(self._now)
         self._proxies.finish(self._now)
+        if self._proxies.has_broker_traffic:
+            self._messages.celery_events.report(self._now, is_last=True)
         events = self._take_events()
         if self._claimed is None:
             events.append(

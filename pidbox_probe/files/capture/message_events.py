@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from ...bounded import Recent
 from ...events import Command, Delivery, Event, Note, Reply, Source, Undecoded
-from ...protocol import celeryev, pidbox
+from ...protocol import pidbox
 from ...protocol.messages import Message
+from .celery_events import CeleryEvents
 from .peers import Peers
 
 # A message as its transport carries it.
@@ -25,11 +26,11 @@ class MessageEvents:
 
     def __init__(self, namespace: str | None) -> None:
         self.events: list[Event] = []
+        self.celery_events = CeleryEvents(self.events)
         self.namespaces: Recent[str, None] = Recent(100)
         self._only = namespace
         self._commands: Recent[int, Command | Undecoded] = Recent(256)
         self._replies: Recent[int, Reply | Undecoded] = Recent(256)
-        self._heartbeats: Recent[int, None] = Recent(4096)
         # By message: the client and the server of the connection that it was published on.
         self._publishers: Recent[int, tuple[str, str]] = Recent(256)
         self._warned_servers: Recent[tuple[str, str], None] = Recent(100)
@@ -142,13 +143,3 @@ class MessageEvents:
                 "looks like two with one name. Capture one leg only."
             )
             self.events.append(Note(t, Source.CAPTURE, "legs", text))
-
-    def worker_event(
-        self, read: Callable[[Wire], Message], published: bool, t: float, wire: Wire, _size: int
-    ) -> None:
-        if hash(wire) not in self._heartbeats:
-            self._heartbeats.put(hash(wire), None)
-            if news := celeryev.heartbeat(
-                t, Source.HEARTBEAT if published else Source.GOSSIP, read(wire)
-            ):
-                self.events.append(news)

@@ -11,7 +11,7 @@ from pika import exceptions, spec
 from pika.spec import Basic
 
 from ...events import Record
-from ...protocol import names, values
+from ...protocol import celeryev, names, values
 from ...protocol.messages import Message
 from .frames import Content, Damaged
 
@@ -31,16 +31,19 @@ RARE = [kind.INDEX for kind in (*FROM_CLIENT, *FROM_BROKER, *_FROM_EITHER)]
 # More than the three short strings of a delivery can fill.
 MAX_ROUTE_BYTES = 1024
 
-_WORKER_EVENTS = ("worker.heartbeat", "worker.online", "worker.offline")
 _tag = struct.Struct("!Q").unpack_from
 _ack = struct.Struct("!4xQB").unpack_from
 
 
 class Route(Record, frozen=True):
-    """`control` is the control exchange that a message went to or, if `direct`, the mailbox."""
+    """`control` is the control exchange that a message went to or, if `direct`, the mailbox.
+
+    `task_events` is the exchange of a message that has the routing key of a task event.
+    """
 
     is_wanted: bool
     control: str | None
+    task_events: str | None
     direct: bool
     consumer_tag: str
     is_own: bool
@@ -70,13 +73,18 @@ def rare(payload: bytes) -> Any:
 
 @lru_cache(maxsize=1024)
 def route(payload: bytes) -> Route:
-    """Of a publish or a delivery. Besides control messages, workers' heartbeats are wanted."""
+    """Of a publish or a delivery. Besides control messages, Celery's events are wanted."""
     method = _decode(payload)
     target = method.exchange or method.routing_key
     control = text(target) if isinstance(target, str) and target.endswith(names.SUFFIX) else None
     consumer_tag = text(getattr(method, "consumer_tag", ""))
+    key = text(method.routing_key) if method.exchange else ""
+    # An app may send task events of its own kinds.
+    is_custom = method.exchange == celeryev.EXCHANGE and key.startswith("task.")
+    task_events = text(method.exchange) if key in celeryev.TASK_KEYS or is_custom else None
     return Route(
-        is_wanted=bool(control) or method.routing_key in _WORKER_EVENTS,
+        is_wanted=bool(control or task_events) or key in celeryev.WORKER_KEYS,
+        task_events=task_events,
         control=control,
         direct=not method.exchange,
         consumer_tag=consumer_tag,

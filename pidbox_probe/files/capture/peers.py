@@ -16,6 +16,9 @@ class Peers:
         # Until the traffic tells, the higher port is the likelier client.
         self.client_side = int(port(first) < port(second))
         self.control_bytes = 0
+        self.worker_event_bytes = 0
+        self.task_event_bytes = 0
+        self.gets_task_events = False
         self.publishes = 0
         self.deliveries = 0
         self.acks = 0

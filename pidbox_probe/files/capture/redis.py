@@ -5,17 +5,26 @@ from collections.abc import Callable
 from functools import partial
 
 from ...events import Mailbox, Source
-from ...protocol import names, values
+from ...protocol import celeryev, names, values
 from ...protocol.messages import unwrap
+from .celery_events import Receiver
 from .message_events import MessageEvents
 from .peers import Peers
 from .resp import Resp
 
 _SUFFIX = names.SUFFIX.encode()
-_WORKER_EVENTS = (b"/worker.heartbeat", b"/worker.online", b"/worker.offline")
+_WORKER_EVENTS = tuple(f"/{key}".encode() for key in celeryev.WORKER_KEYS)
+_TASK_EVENTS = tuple(f"/{key}".encode() for key in celeryev.TASK_KEYS)
+_GOSSIP_PATTERN = b"/worker.*"
 _BINDINGS_KEY = re.compile(rb"_kombu\.binding\.(?!reply\.)(.{1,255})\.pidbox$")
 # Celery 5.7 adds a binding by script.
 _BINDING_CHANGES = {b"SADD": True, b"EVALSHA": True, b"SREM": False}
+
+
+def _receiver(pattern: bytes | None) -> Receiver:
+    if pattern is None:
+        return None
+    return "gossip" if pattern.endswith(_GOSSIP_PATTERN) else "monitor"
 
 
 class RedisConnection:
@@ -32,12 +41,12 @@ class RedisConnection:
         if word == b"PUBLISH" and len(items) == 3:
             peers.client_side = side
             peers.publishes += 1
-            self._on_broadcast(t, items[1], items[2], size, published=True)
+            self._on_broadcast(t, items[1], items[2], size, pattern=None)
         # Workers subscribe by pattern. A plain "message" goes to a tap.
         elif word == b"PMESSAGE" and len(items) == 4:
             peers.client_side = 1 - side
             peers.deliveries += 1
-            self._on_broadcast(t, items[2], items[3], size, published=False)
+            self._on_broadcast(t, items[2], items[3], size, pattern=items[1])
         elif word in (b"LPUSH", b"RPUSH") and len(items) == 3:
             peers.client_side = side
             peers.publishes += 1
@@ -50,12 +59,17 @@ class RedisConnection:
             self._on_reply(t, items[0], items[1], size, published=False)
 
     def _on_broadcast(
-        self, t: float, channel: bytes, data: bytes, size: int, published: bool
+        self, t: float, channel: bytes, data: bytes, size: int, pattern: bytes | None
     ) -> None:
+        """`pattern` is the one that the receiver of a copy subscribed with."""
         peers = self._peers
         messages = self._messages
+        published = pattern is None
         if channel.endswith(_WORKER_EVENTS):
-            messages.worker_event(unwrap, published, t, data, size)
+            messages.celery_events.worker_event(unwrap, peers, _receiver(pattern), t, data, size)
+        elif channel.endswith(_TASK_EVENTS):
+            exchange = names.redis_channel_exchange(values.name(channel.rpartition(b"/")[0]) or "")
+            messages.celery_events.task_event(unwrap, peers, exchange, published, t, data, size)
         elif channel.endswith(_SUFFIX):
             control = names.parse_exchange(names.redis_channel_exchange(values.name(channel) or ""))
             if control and messages.wants(control[0]):

@@ -134,6 +134,8 @@ class Stream:
                 protocol=self._leg.left_out_as or protocol,
                 total_bytes=total_bytes,
                 control_bytes=peers.control_bytes,
+                worker_event_bytes=peers.worker_event_bytes,
+                task_event_bytes=peers.task_event_bytes,
                 publishes=peers.publishes,
                 deliveries=peers.deliveries,
                 acks=peers.acks,
