@@ -40,7 +40,7 @@ def command(broker: "BrokerSettings", monitor: bool, **watching: Any) -> int:
     from .watch import Watch, WatchOptions, fleet_labels
 
     watch = Watch(WatchOptions(**watching), is_live=True)
-    tap = open_tap(broker, monitor=monitor)
+    tap = open_tap(broker, monitor=monitor, count_events=True)
     with signals.interrupting():
         first = tap.start()
     where = f"{tap.started.broker}, namespace {broker.namespace}"

@@ -113,7 +113,7 @@ def _wrapped(text: str, lead: str = "") -> list[str]:
         plain(text),
         WIDTH,
         initial_indent=lead,
-        subsequent_indent=" " * len(lead),
+        subsequent_indent="  " if text.startswith("- ") else " " * len(lead),
         break_long_words=False,
         break_on_hyphens=False,
     )
