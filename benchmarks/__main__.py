@@ -15,6 +15,7 @@ BENCHMARKS = {
     for one in (
         live.ping,
         live.listen,
+        live.heartbeats,
         live.million,
         live.broker,
         files.decode,
