@@ -162,6 +162,10 @@ class MissedReplies(Listener):
         both.on_settled(unsettled)
         return both
 
+    def last_reply_t(self, worker: str) -> float:
+        """0 if it has not been seen to answer."""
+        return max((self._repliers.get(worker) or _Replier()).answered_in.values(), default=0)
+
     @property
     def evicted(self) -> int:
         return self._silences.evicted
@@ -171,7 +175,11 @@ class MissedReplies(Listener):
         for name, silence in self._silences.items():
             worker = self._calls.roster.of(name)
             changes = (worker.started_t, worker.goodbye_t, worker.no_mailbox_t, worker.unrouted_t)
-            last_change_t = max(self._last_roll_call_t, *(t or 0 for t in changes))
+            # A roll call that left it out shows nothing if its mailbox has been found since.
+            is_found = (worker.alive_t or 0) > self._last_roll_call_t
+            last_change_t = max(
+                0 if is_found else self._last_roll_call_t, *(t or 0 for t in changes)
+            )
             found.append(
                 replace(
                     silence,

@@ -1,10 +1,10 @@
 """Read-only looks at a broker. A look creates nothing, and reaches no worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..events import Event, Reply
+from ..events import Event, QueueDepth, Reply
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class WorkerProfile:
     concurrency: int | None
     prefetch_count: int | None
     active: int | None
+    pool: str | None = None
 
 
 class Survey(ABC):
@@ -22,6 +23,12 @@ class Survey(ABC):
 
     # Whether it shows every worker, also one that neither answers nor sends heartbeats.
     lists_workers = True
+    # Whether RabbitMQ lets a worker raise its prefetch, as it does for each task with an ETA.
+    has_global_qos = False
+
+    def unchecked(self) -> dict[str, str]:
+        """By the id of a finding, what the last looks could not show, and what would show it."""
+        return {}
 
     def listing(self) -> list[Event]:
         """What the broker lists of its own accord, before anything is sent."""
@@ -31,8 +38,8 @@ class Survey(ABC):
     def roster(self, t: float, named: Sequence[str]) -> list[Event]:
         """Who should answer the broadcast that was just sent, at `t`."""
 
-    def reached(self, duplicates: int) -> list[Event]:
-        """Who got that broadcast, given how many replies came under a name that had answered."""
+    def reached(self, answered: Collection[str], duplicates: int) -> list[Event]:
+        """Who got that broadcast. `duplicates` replies came under a name that had answered."""
         return []
 
     def mailboxes(self, workers: Sequence[str]) -> list[Event]:
@@ -40,8 +47,35 @@ class Survey(ABC):
         return []
 
     @abstractmethod
-    def queues(self, routing_keys: Mapping[str, str], named: Sequence[str]) -> list[Event]:
+    def waiting_queues(
+        self, skipped: Collection[str], likely: Collection[str], exchanges: Collection[str]
+    ) -> list[str]:
+        """The other task queues in which messages wait, and that may have no consumer.
+
+        It tries those that are `likely`, and all that the broker lists. Workers use `exchanges`.
+        """
+
+    @abstractmethod
+    def queues(
+        self, routing_keys: Mapping[str, str], named: Sequence[str], stats: Mapping[str, Reply]
+    ) -> list[Event]:
         """The depth of each queue. The user asked for those that are `named`."""
+
+    @abstractmethod
+    def glance(self, queues: Sequence[str]) -> list[QueueDepth]:
+        """The depths that one small request for each queue shows. A refused one is left out."""
+
+    def unacked_in_all(self, stats: Reply) -> int | None:
+        """A count that includes all that this worker holds, if one small request shows it."""
+        return None
+
+    @abstractmethod
+    def connections(self, polled_within_s: float) -> list[Event]:
+        """Who waits for tasks, or has asked for one so lately, and who is behind with events."""
+
+    def consuming(self, workers: Mapping[str, WorkerProfile]) -> list[Event]:
+        """The queues on which each worker has a consumer."""
+        return []
 
     def held(self, workers: Mapping[str, WorkerProfile]) -> list[Event]:
         """How many messages each worker has not acked."""

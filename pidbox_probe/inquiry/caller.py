@@ -91,8 +91,8 @@ class Caller:
         if self.unsent_reason:
             self._note_once("unsent", self.unsent_reason)
             return command
-        self.events.append(command)
         self.sender.publish(message, to[0] if direct else None)
+        self.events.append(command)
         return command
 
     def _message(self, body: dict[str, Any], serializer: str, expires: float) -> Message:

@@ -2,6 +2,9 @@
 
 It must not hurt a sick fleet. A worker that cannot serialize a task's argument into its reply
 may stop for good, so a question that lists tasks is sent only where that cannot happen.
+
+A visit calls the roll, and then looks at the workers that answered and at the queues. If anything
+seems stuck, it looks again a few seconds later, since only movement tells stuck from slow.
 """
 
 import time
@@ -10,13 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..bounded import Recent
+from ..brokers.blocked import Blocked
 from ..brokers.survey import WorkerProfile
 from ..brokers.tap import Tap
 from ..events import (
+    Alarm,
     Bindings,
     Command,
     Event,
+    EventBacklogs,
     Facts,
+    Looked,
     Mailbox,
     Note,
     Reply,
@@ -24,17 +31,21 @@ from ..events import (
     WorkerGone,
     WorkerSeen,
 )
-from ..protocol import bodies
+from ..protocol import bodies, stuck
+from ..protocol.looks import DRIFT_S, SECOND_LOOK_AFTER_S, Look
 from ..protocol.text import some
 from ..protocol.values import version_of
 from . import signing
 from .caller import Caller
+from .queues import QueueChoice
 
 # After the expected workers have answered, for namesakes and those with no heartbeat.
 STRAGGLERS_S = 0.5
 # How long after the ping a late reply is waited for.
 LINGER_S = 5.0
 SAFE_ACTIVE_SINCE = (5, 3)
+# Between two BRPOPs a worker is not blocked for a moment. Redis gives whole seconds.
+POLLED_WITHIN_S = 1.0
 MAX_WORKERS = 10_000
 MAX_SILENT_LOOKS = 100
 MAX_RETRIED_WORKERS = 50
@@ -64,6 +75,10 @@ class Doctor:
         # Those that the broker lists, if each of them is known to subscribe.
         self._subscribed: Sequence[str] = ()
         self._serializers: dict[str, str] = {}
+        self._queues = QueueChoice(plan.queues, caller.broker.queues)
+        self._look = Look()
+        self._is_a_monitor_behind = False
+        self._was_blocked = False
 
     def take(self, events: list[Event]) -> None:
         events = [event for event in events if not self._is_superseded(event)]
@@ -77,7 +92,16 @@ class Doctor:
             elif isinstance(event, Bindings) and event.source == Source.PUBLISH:
                 is_whole = (event.subscribers or 0) >= len(event.workers)
                 self._subscribed = event.workers if is_whole else ()
+            elif isinstance(event, EventBacklogs):
+                self._is_a_monitor_behind = bool(event.readers)
+            else:
+                self._look.add(event)
         self._sink(events)
+
+    def go_on_with(self, caller: Caller) -> None:
+        """After a lost connection. What is known stays: a frozen worker will not say it again."""
+        self._caller = caller
+        self._survey = caller.sender.survey()
 
     def _is_superseded(self, event: Event) -> bool:
         """Whether a visit has better evidence than this of who is there."""
@@ -115,6 +139,13 @@ class Doctor:
         self._caller.wait(is_done, timeout_s)
 
     def visit(self) -> None:
+        try:
+            self._visit()
+        except Blocked as alarm:
+            self._was_blocked = True
+            self.take([Alarm(time.time(), Source.INQUIRY, alarm.reason)])
+
+    def _visit(self) -> None:
         caller = self._caller
         plan = self._plan
         caller.forget_replies()
@@ -122,6 +153,9 @@ class Doctor:
         beats = (self._beats[name] for name in self._present(self._beats))
         signing.refuse_unsigned(caller.broker, beats)
         ping, expected, pongs = self._call_roll()
+        if self._was_blocked and not caller.unsent_reason:
+            self._was_blocked = False
+            self.take([Alarm(time.time(), Source.INQUIRY)])
         self._examine(pongs)
         left_s = ping.t + max(LINGER_S, 2 * plan.timeout_s) - time.time()
         self.wait(
@@ -149,7 +183,8 @@ class Doctor:
         )
         self.wait(lambda: False, STRAGGLERS_S)
         pongs = caller.answers(ping)
-        self.take(self._survey.reached(len(caller.replies[ping.ticket or ""]) - len(pongs)))
+        duplicates = len(caller.replies[ping.ticket or ""]) - len(pongs)
+        self.take(self._survey.reached(pongs, duplicates))
         back = sorted(pongs.keys() - self._present(pongs))
         self.take(self._survey.mailboxes([*self._silent(expected, ping, pongs), *back]))
         self._serializers = dict.fromkeys(pongs, caller.broker.serializer)
@@ -175,16 +210,16 @@ class Doctor:
 
     def _examine(self, pongs: dict[str, Reply]) -> None:
         """Asks those that answered, and the broker, where the tasks are."""
+        began_t = time.time()
+        self._look = Look()
         stats, served, _ = self._ask(
             ("stats", pongs, {}),
             ("active_queues", pongs, {}),
-            ("registered", pongs, {"taskinfoitems": ["acks_late"]}),
+            ("registered", pongs, {"taskinfoitems": ["acks_late", "rate_limit"]}),
         )
-        named = self._plan.queues
-        queues = {queue: queue for queue in named or (() if pongs else ["celery"])}
-        for reply in served.values():
-            queues |= _facts(reply).queues or {}
-        self.take(self._survey.queues(queues, named))
+        listed = map(_facts, served.values())
+        queues = self._queues.choose(self._survey, listed, has_workers=bool(pongs))
+        self.take(self._survey.queues(queues, self._plan.queues, stats))
         active = self._ask_about_tasks(stats)
         profiles = {
             name: WorkerProfile(
@@ -192,10 +227,36 @@ class Doctor:
                 concurrency=_facts(reply).concurrency,
                 prefetch_count=_facts(reply).prefetch_count,
                 active=self._active_count(name, active.get(name)),
+                pool=_facts(reply).pool,
             )
             for name, reply in stats.items()
         }
-        self.take(self._survey.held(profiles))
+        self.take(self._survey.connections(POLLED_WITHIN_S))
+        self.take([*self._survey.held(profiles), *self._survey.consuming(profiles)])
+        self.take([Looked(time.time(), Source.INQUIRY, unchecked=self._survey.unchecked())])
+        if self._needs_second_look():
+            self._look_again(queues, profiles, began_t)
+
+    def _needs_second_look(self) -> bool:
+        self._look.set_heartbeats(self._beats.values())
+        # A skew counts only if two heartbeats show it.
+        is_a_clock_off = any(
+            abs(beat.sent_t - beat.t) > DRIFT_S for beat in self._beats.values() if beat.sent_t
+        )
+        return is_a_clock_off or self._is_a_monitor_behind or stuck.needs_second_look(self._look)
+
+    def _look_again(
+        self, queues: dict[str, str], profiles: dict[str, WorkerProfile], began_t: float
+    ) -> None:
+        """It lists no tasks: `stats` shows whether a worker has started any."""
+        self.wait(lambda: False, SECOND_LOOK_AFTER_S)
+        self.take(self._survey.listing())
+        stats, _ = self._ask(("stats", profiles, {}), ("active_queues", profiles, {}))
+        self.take(self._survey.queues(queues, (), stats))
+        self.take(self._survey.connections(time.time() - began_t))
+        self.take(self._survey.consuming(profiles))
+        unchecked = self._survey.unchecked()
+        self.take([Looked(time.time(), Source.INQUIRY, is_second=True, unchecked=unchecked)])
 
     def _active_count(self, worker: str, reply: Reply | None) -> int | None:
         if reply:
@@ -253,6 +314,9 @@ class Doctor:
             lambda: all(len(caller.answers(c)) >= len(c.to.destination) for c in commands),
             timeout_s,
         )
+        for command in commands:
+            for name, reply in caller.answers(command).items():
+                self._look.add_reply(name, command.method, _facts(reply), reply.t)
         return [{name: r for c in group for name, r in caller.answers(c).items()} for group in sent]
 
     def _ask_about_tasks(self, stats: dict[str, Reply]) -> dict[str, Reply]:

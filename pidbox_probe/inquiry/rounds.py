@@ -1,7 +1,7 @@
 """Visits a fleet again and again.
 
-The tap reconnects by itself. The caller does not, so after a failure a new one is opened, with a
-new doctor, and until then the tap is still read.
+The tap reconnects by itself. The caller does not, so after a failure a new one is opened,
+and until then the tap is still read.
 """
 
 import time
@@ -33,7 +33,6 @@ class Rounds:
     ) -> None:
         self._broker = broker
         self._tap = tap
-        self._plan = plan
         self._sink = sink
         self._period_s = period_s
         self._persists = persists
@@ -84,6 +83,6 @@ class Rounds:
 
     def _reconnect(self) -> None:
         self._caller = Caller(self._broker)
-        self._doctor = Doctor(self._caller, self._tap, self._plan, self._sink)
-        # A new doctor has yet to hear the workers' heartbeats.
+        self._doctor.go_on_with(self._caller)
+        # The workers may be reconnecting too, and the tap has yet to hear them.
         self._doctor.wait(lambda: False, ROLL_CALL_S)

@@ -10,6 +10,7 @@ from .values import count, name, seconds, table
 
 MAX_NAMES = 50
 MAX_REGISTERED = 1000
+MAX_TASKS = 100
 LARGE_BYTES = 50_000
 
 
@@ -50,8 +51,7 @@ def _of_stats(stats: dict[str, Any]) -> Facts:
 
 def _activity(stats: dict[str, Any], children: int, options: dict[str, object]) -> Activity | None:
     totals = stats.get("total")
-    started = count(sum(filter(count, totals.values()))) if isinstance(totals, dict) else None
-    if started is None:
+    if not isinstance(totals, dict):
         return None
     writes = table(table(stats["pool"]).get("writes"))
     # A child gets its pipe when it has run its `worker_process_init`.
@@ -59,11 +59,12 @@ def _activity(stats: dict[str, Any], children: int, options: dict[str, object]) 
     usage = table(stats.get("rusage"))
     user_s = seconds(usage.get("utime"))
     return Activity(
-        started=started,
+        started=count(sum(filter(count, totals.values()))) or 0,
         handed=count(writes.get("total")),
         children_starting=0 if pipes is None else max(children - pipes, 0),
         cpu_s=user_s and seconds(user_s + (seconds(usage.get("stime")) or 0)),
         polling_interval_s=seconds(options.get("polling_interval")),
+        task_names=tuple(name(one) or "" for one in totals) if len(totals) <= MAX_TASKS else None,
     )
 
 
@@ -80,16 +81,16 @@ def _of_list(items: list[Any]) -> Facts:
 
 def _of_queues(items: list[Any]) -> Facts:
     rows = {name(row.get("name")) or "": row for row in map(table, items[:MAX_REGISTERED])}
+    arguments = {queue: table(row.get("queue_arguments")) for queue, row in rows.items()}
     exchanges = {name(table(row.get("exchange")).get("name")) for row in rows.values()}
     return Facts(
         items=len(items),
         queues={queue: name(row.get("routing_key")) or "" for queue, row in rows.items()},
         exchanges=tuple(sorted(filter(None, exchanges))),
         standby_queues=tuple(
-            queue
-            for queue, row in rows.items()
-            if table(row.get("queue_arguments")).get("x-single-active-consumer")
+            queue for queue, given in arguments.items() if given.get("x-single-active-consumer")
         ),
+        has_quorum_queue=any(given.get("x-queue-type") == "quorum" for given in arguments.values()),
     )
 
 
@@ -103,6 +104,7 @@ def _of_registered(items: list[Any]) -> Facts:
         acks_late=having("acks_late=True"),
         acks_early=having("acks_late=False"),
         rate_limited=sum(isinstance(line, str) and "rate_limit=" in line for line in items),
+        rate_limited_names=having("rate_limit=")[:MAX_TASKS],
     )
 
 

@@ -21,9 +21,10 @@ PING_UNCHECKED = (
 _PING = f"{PING_UNCHECKED} %R~_kombu.binding.celery.pidbox +smembers"
 REDIS = {
     "ping": _PING,
+    "ping --consuming": f"{_PING} +llen +hlen %R~*",
     "prove": f"{_PING} +subscribe",
     "doctor": f"{_PING} +subscribe &/0.celeryev/* %R~* "
-    "+sscan +hscan +llen +scan +select +pubsub +client|list",
+    "+sscan +hscan +llen +lindex +srandmember +scan +select +pubsub +client|list",
 }
 
 

@@ -163,3 +163,24 @@ def test_a_deploy_a_broker_restart_a_kill_and_a_frozen_worker(broker, new_fleet,
     assert sorted(moves[-2:]) == [("joined", "w@new-3"), ("left", "w@new-2")]
     said = probe("history", *probe.folder.glob("control.jsonl*"), "--task", "unseen").stdout
     assert "No revoke" in said and "lost the broker" in said and "ended abruptly" in said
+
+
+@pytest.mark.full
+def test_an_alert_outlasts_a_lost_connection(broker, new_fleet, new_proxy, probe):
+    fleet = new_fleet(broker.url).start("w@a", "w@b")
+    proxy = new_proxy(broker.port)
+    visits = doctor(probe, proxy.url(broker))
+    fleet.workers["w@b"].process.send_signal(signal.SIGSTOP)
+    until(lambda: ("silent-worker", "w@b") in visits.alarms(), "the alert")
+    proxy.refusing = True
+    proxy.cut()
+    until(lambda: visits.value("pidbox_tap_up") == 0, "the outage to show")
+    cut_t = time.time()
+    until(lambda: time.time() > cut_t + 20, "what was known of the worker to grow old")
+    assert ("silent-worker", "w@b") in visits.alarms()
+    proxy.refusing = False
+    visits.wait_for_refreshes(1)
+    name = "pidbox_updated_timestamp_seconds"
+    back_t = visits.value(name)
+    until(lambda: visits.value(name) > back_t + 55, "longer than it takes to clear", timeout=120)
+    assert visits.logged("silent-worker") == [("raised", "w@b")]

@@ -53,6 +53,7 @@ class Fleet:
         self.settings = {"broker_url": url, **settings}
         self.started = []
         self.workers = {}
+        self.monitors = []
         self.base = {}
         self.gate = folder / "gate"
 
@@ -63,17 +64,29 @@ class Fleet:
             "C_FORCE_ROOT": "1",
         }
 
-    def start(self, *names, pool="solo", concurrency=1, flags=(), mingle=False, **settings):
+    def start(self, *names, **options):
+        return self.wait_ready([self.launch(name, **options) for name in names or NAMES])
+
+    def launch(self, name, pool="solo", concurrency=1, flags=(), mingle=False, **settings):
+        """Does not wait, so that unlike workers can start side by side."""
         flags = ["-P", pool, "-c", concurrency, *flags, *([] if mingle else ["--without-mingle"])]
-        new = []
-        for name in names or NAMES:
-            self.workers[name] = Worker(self, name, flags, settings)
-            new.append(self.workers[name])
-            self.started.append(new[-1])
-        for worker in new:
-            until(worker.is_ready, f"{worker.name} to start")
+        self.workers[name] = Worker(self, name, flags, settings)
+        self.started.append(self.workers[name])
+        return self.workers[name]
+
+    def wait_ready(self, workers=None):
+        for worker in workers or self.workers.values():
+            until(worker.is_ready, f"{worker.name} to start", timeout=120)
         self.forget()
         return self
+
+    def start_monitor(self, **settings):
+        """A process that reads every event, from the queue `celeryev.<its pid>`."""
+        log = self.folder / f"monitor-{len(self.monitors)}.log"
+        command = [sys.executable, "-c", "import fleet_app; fleet_app.monitor()"]
+        self.monitors.append(spawn(command, log, env=self.env(**settings)))
+        until(lambda: "an event" in log.read_text(), "the monitor's first event")
+        return self.monitors[-1]
 
     def forget(self):
         """Counts the truth from now on."""
@@ -125,6 +138,11 @@ class Fleet:
             for _ in range(count):
                 app.send_task("hold", [str(self.gate), *args], **options)
 
+    def nap(self, count, seconds=0, **options):
+        with self.client() as app:
+            for _ in range(count):
+                app.send_task("nap", [seconds], **options)
+
     def story(self):
         """Nine commands from new clients, in every way of addressing. Each caller is answered."""
         assert len(self.call("ping")) == 3
@@ -140,3 +158,5 @@ class Fleet:
     def stop(self):
         for worker in self.started:
             worker.kill()
+        for monitor in self.monitors:
+            kill_group(monitor)

@@ -72,6 +72,11 @@ def hold(gate, *args, **kwargs):
         time.sleep(0.05)
 
 
+@app.task(name="limited", rate_limit="1/h")
+def limited():
+    note("started")
+
+
 @signals.task_received.connect
 def taken(**_):
     note("taken")
@@ -79,8 +84,8 @@ def taken(**_):
 
 @signals.worker_process_init.connect
 def start_child(**_):
-    """As a child does that loads a large model: it waits while the file `slow-start` exists."""
-    while os.path.exists("slow-start"):
+    """As a child does that loads a large model: it waits while a file exists."""
+    while os.path.exists(app.conf.get("fleet_child_waits_for") or ""):
         time.sleep(0.05)
 
 
@@ -94,5 +99,18 @@ def lose_consumer(state):
 
 
 @control_command()
+def lose_mailbox(state):
+    """Stops listening for commands, and goes on sending heartbeats."""
+    [control] = [step for step in state.consumer.steps if step.name.endswith(".Control")]
+    control.box.consumer.cancel()
+
+
+@control_command()
 def block_loop(state, seconds):
     time.sleep(seconds)
+
+
+def monitor():
+    with app.connection() as connection:
+        handlers = {"*": lambda _: print("an event", flush=True)}
+        app.events.Receiver(connection, handlers, node_id=str(os.getpid())).capture(wakeup=False)

@@ -150,6 +150,10 @@ class Link:
     def is_open(self) -> bool:
         return self._error is None
 
+    @property
+    def broker_version(self) -> tuple[int, ...]:
+        return values.version_of(values.name(self._connection.server_properties.get("version")))
+
     def _on_blocked(self, _: object, frame: Any) -> None:
         self.alarm = values.name(frame.method.reason) or "a resource is low"
 

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ...errors import ProbeError
-from ...events import Backlog, EventBacklogs, Source
-from ...protocol import names, values
+from ...events import Backlog, Event, EventBacklogs, Source
+from ...protocol import celeryev, names, values
 from ...protocol.text import clip
 from ...protocol.values import table
 from ..settings import BrokerSettings
@@ -61,6 +61,7 @@ class Management:
         self._vhost = quote(endpoint.path, safe="")
         self._namespace = broker.namespace
         self._event_exchange = broker.event_exchange
+        self._event_queue_prefix = broker.event_queue_prefix
         self._ca_file = (endpoint.tls or {}).get("ca_certs")
 
     def _get(self, path: str) -> Any:
@@ -141,6 +142,19 @@ class Management:
             )
         }
         return EventBacklogs(listed.t, Source.MANAGEMENT, "messages", readers)
+
+    def event_queues(self) -> list[Event]:
+        """Nothing if the exchange is not there."""
+        exchange = quote(self._event_exchange, safe="")
+        try:
+            rows = self._get(f"exchanges/{self._vhost}/{exchange}/bindings/source")
+        except NotThere:
+            return []
+        bindings = (
+            (values.name(row.get("routing_key")) or "", values.name(row.get("destination")) or "")
+            for row in map(table, rows if isinstance(rows, list) else ())
+        )
+        return [celeryev.queues(time.time(), Source.MANAGEMENT, bindings, self._event_queue_prefix)]
 
     def clients(self) -> list[Client]:
         """The connections that consume. May raise NoStatistics."""

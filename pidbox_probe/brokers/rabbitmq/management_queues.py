@@ -22,7 +22,8 @@ class QueueList:
         self.transient: set[str] = set()
         # Messages wait in these for their time, to be sent on.
         self.delaying: set[str] = set()
-        self.dead_letter_exchanges: set[str] = set()
+        # The exchanges that rejected messages go to, each with its key if that is fixed.
+        self.dead_letter_routes: set[tuple[str | None, str | None]] = set()
         self._namespace = namespace
         self._mailboxes: list[Event] = []
         self._leaked: dict[str, int] = {}
@@ -55,9 +56,12 @@ class QueueList:
             if will_go or row.get("auto_delete"):
                 self.transient.add(name)
             if "dead-letter-exchange" in settings:
-                self.dead_letter_exchanges.add(values.name(settings["dead-letter-exchange"]) or "")
+                exchange = values.name(settings["dead-letter-exchange"])
+                key = values.name(settings.get("dead-letter-routing-key"))
                 if "message-ttl" in given:
                     self.delaying.add(name)
+                else:
+                    self.dead_letter_routes.add((exchange, key))
 
     def events(self) -> list[Event]:
         """The mailboxes and the leaked reply queues, or else where the mailboxes are."""

@@ -49,7 +49,7 @@ class QueueWatch:
 
     def _look(self) -> list[Event]:
         listed = self._api.queues()
-        events: list[Event] = []
+        events = self._api.event_queues()
         backlogs = self._api.event_backlogs(listed)
         if backlogs.readers or self._had_backlogs:
             events.append(backlogs)

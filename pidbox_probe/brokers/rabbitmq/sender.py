@@ -7,6 +7,7 @@ import pika
 
 from ...protocol import names
 from ...protocol.messages import Message
+from ..blocked import Blocked
 from ..sender import Sender
 from ..settings import BrokerSettings
 from . import connection
@@ -58,6 +59,9 @@ class RabbitSender(Sender):
 
     def publish(self, message: Message, only: str | None) -> None:
         namespace = self.broker.namespace
+        if self._link.alarm:
+            # It would wait in the connection, and reach the workers when the alarm ends.
+            raise Blocked(self._link.alarm)
         if self._publishing is None or not self._publishing.is_open:
             self._publishing = self._link.channel()
             self._publishing.add_on_return_callback(self._on_return)

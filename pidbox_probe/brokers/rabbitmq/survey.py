@@ -1,18 +1,19 @@
 """Looks at RabbitMQ: passive declares, and the management API where it is offered."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ...events import Event, Held, Mailbox, Note, QueueDepth, Source
+from ...events import Consuming, Event, Held, Mailbox, Note, QueueDepth, Reply, Source
 from ...protocol.text import some
 from ..settings import BrokerSettings
 from ..survey import Survey, WorkerProfile
 from . import unacked
 from .connection import Link
-from .management import Management, NoStatistics
-from .passive import look_at, look_at_mailbox, refusal_note
+from .management import MAX_BINDING_LOOKS, Management, NoStatistics
+from .management_queues import QueueList
+from .passive import QueueLook, look_at, look_at_mailbox, refusal_note
 
 MATCHED = f"{Source.MANAGEMENT}, matched by host and queues"
 
@@ -22,16 +23,37 @@ class RabbitSurvey(Survey):
         self._namespace = broker.namespace
         self._link = link
         self._api = Management(broker.management_url, broker) if broker.management_url else None
-        self._depths: dict[str, QueueDepth] = {}
+        self._listed = QueueList((), self._namespace, 0)
+        self._clients: list[unacked.Client] | None = None
+        self._is_queue_list_cut = False
+        # The queues that this user may not look at: of workers, and others.
+        self._refused: set[str] = set()
+        self._refused_others: set[str] = set()
         self._unread: dict[str, Mailbox] = {}
         self.lists_workers = self._api is not None
+        self.has_global_qos = (3, 3) <= link.broker_version < (4, 0)
+
+    def unchecked(self) -> dict[str, str]:
+        found = {}
+        if self._api is None:
+            found["unconsumed-queue"] = "unless the queue is named: give --management-url, -A or -Q"
+            found["stalled-pool"] = "while its queue is empty: give --management-url"
+            found["stalled-monitor"] = "without --management-url"
+        elif self._clients is None:
+            found["stalled-pool"] = "while its queue is empty, since the metrics collector is off"
+        if self._is_queue_list_cut:
+            found["unconsumed-queue"] = f"past {MAX_BINDING_LOOKS} queues: name them with -Q or -A"
+        if self._api and self._refused_others:
+            found["unconsumed-queue"] = _may_not_see(self._refused_others)
+        if self._refused:
+            found["not-consuming"] = _may_not_see(self._refused)
+        return found
 
     def listing(self) -> list[Event]:
         if self._api is None:
             return []
-        listed = self._api.queues()
-        self._depths = listed.depths
-        events = listed.events()
+        self._listed = self._api.queues()
+        events = self._listed.events()
         # The figures lag, so a worker that has just started may show no consumer yet. They are
         # believed only where a passive declare is refused.
         self._unread = {e.worker: e for e in events if isinstance(e, Mailbox) and e.consumers == 0}
@@ -56,34 +78,97 @@ class RabbitSurvey(Survey):
                     events.append(self._unread[worker])
         return [*events, refusal] if refusal else events
 
-    def queues(self, routing_keys: Mapping[str, str], named: Sequence[str]) -> list[Event]:
-        events: list[Event] = [self._depths[name] for name in routing_keys if name in self._depths]
-        refused = []
+    def waiting_queues(
+        self, skipped: Collection[str], likely: Collection[str], exchanges: Collection[str]
+    ) -> list[str]:
+        listed = self._listed
+        # A passive declare would put off the expiry of a transient queue.
+        left_out = listed.transient.union(listed.delaying, skipped)
+        if self._api is None:
+            names = sorted(set(likely) - left_out)
+        else:
+            names = sorted(
+                name
+                for name, depth in listed.depths.items()
+                if name not in left_out and not depth.consumers
+                if name in likely or depth.ready != 0
+            )
+            unknown = [name for name in names if name not in likely]
+            self._is_queue_list_cut = len(unknown) > MAX_BINDING_LOOKS
+            names = [name for name in names if name in likely] + [
+                name
+                for name in unknown[:MAX_BINDING_LOOKS]
+                if self._is_celerys(name, self._api.bindings_of(name), exchanges)
+            ]
+        looks = {name: look_at(self._link, name) for name in names}
+        self._refused_others = {name for name, look in looks.items() if look.is_refused}
+        return [name for name, look in looks.items() if look.ready and not look.consumers]
+
+    def _is_celerys(
+        self, queue: str, bindings: set[tuple[str, str]], exchanges: Collection[str]
+    ) -> bool:
+        """Reading a message would take it out of its queue, so only the bindings can tell.
+
+        Celery binds a queue that it creates to an exchange of the same name, by that name.
+        """
+        return any(
+            exchange in exchanges or exchange == key == queue
+            for exchange, key in bindings
+            if not self._listed.dead_letter_routes.intersection([(exchange, key), (exchange, None)])
+        )
+
+    def glance(self, queues: Sequence[str]) -> list[QueueDepth]:
+        looks = ((queue, look_at(self._link, queue)) for queue in queues)
+        return [_depth(queue, look) for queue, look in looks if look.ready is not None]
+
+    def queues(
+        self, routing_keys: Mapping[str, str], named: Sequence[str], stats: Mapping[str, Reply]
+    ) -> list[Event]:
+        depths = self._listed.depths
+        events: list[Event] = []
+        self._refused = set()
         for queue in routing_keys:
             look = look_at(self._link, queue)
-            t = time.time()
+            if queue in depths and look.exists is not False:
+                events.append(depths[queue])
             if look.exists:
-                events.append(
-                    QueueDepth(
-                        t, Source.PASSIVE_DECLARE, queue, ready=look.ready, consumers=look.consumers
-                    )
-                )
+                events.append(_depth(queue, look))
             elif look.is_refused:
-                refused.append(queue)
+                self._refused.add(queue)
             elif queue in named:
                 why = "does not exist" if look.exists is False else "may not be looked at"
-                events.append(Note(t, Source.PASSIVE_DECLARE, "queue", f"Queue {queue} {why}."))
-        if refused:
+                text = f"Queue {queue} {why}."
+                events.append(Note(time.time(), Source.PASSIVE_DECLARE, "queue", text))
+        if self._refused:
             loss = "its depth is known only from the management API, if at all"
-            events.append(refusal_note(f"queue {some(refused)}", loss))
+            events.append(refusal_note(f"queue {some(self._refused)}", loss))
         return events
 
-    def held(self, workers: Mapping[str, WorkerProfile]) -> list[Event]:
+    def connections(self, polled_within_s: float) -> list[Event]:
         if self._api is None:
             return []
         try:
-            clients = self._api.clients()
+            self._clients = self._api.clients()
         except NoStatistics:
+            self._clients = None
+        return [self._api.event_backlogs(self._listed)]
+
+    def consuming(self, workers: Mapping[str, WorkerProfile]) -> list[Event]:
+        """As of the last look at the connections."""
+        t = time.time()
+        clients = self._clients or []
+        held = unacked.by_mailbox(clients)
+        return [
+            Consuming(t, Source.MANAGEMENT, name, tuple(sorted(queues)), held.get(name))
+            for name, queues in unacked.possible_queues(clients, workers).items()
+        ]
+
+    def held(self, workers: Mapping[str, WorkerProfile]) -> list[Event]:
+        """As of the last look at the connections."""
+        clients = self._clients
+        if self._api is None:
+            return []
+        if clients is None:
             return [
                 _no_count(
                     "RabbitMQ's metrics collector is off, so it gives no unacked counts. To turn "
@@ -117,3 +202,13 @@ class RabbitSurvey(Survey):
 
 def _no_count(text: str) -> Note:
     return Note(time.time(), Source.MANAGEMENT, "unacked", text)
+
+
+def _depth(queue: str, look: QueueLook) -> QueueDepth:
+    return QueueDepth(
+        time.time(), Source.PASSIVE_DECLARE, queue, ready=look.ready, consumers=look.consumers
+    )
+
+
+def _may_not_see(queues: set[str]) -> str:
+    return f"on queue {some(queues)}, which this user may not see"

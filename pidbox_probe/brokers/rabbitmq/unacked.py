@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 
 from ..survey import WorkerProfile
 
+ONE_CONNECTION_POOLS = ("prefork", "thread", "solo")
+
 
 @dataclass
 class Client:
@@ -33,6 +35,23 @@ def by_mailbox(clients: Sequence[Client]) -> dict[str, int]:
         if client.mailbox_owner and client.queues and client.unacked is not None:
             unacked[client.mailbox_owner] += client.unacked
     return dict(unacked)
+
+
+def possible_queues(
+    clients: Sequence[Client], workers: Mapping[str, WorkerProfile]
+) -> dict[str, set[str]]:
+    """By worker, the queues of its connection, and of each that could be its second one."""
+    unnamed: dict[str | None, set[str]] = defaultdict(set)
+    for client in clients:
+        if not client.mailbox_owner:
+            unnamed[client.host] |= client.queues
+    found: dict[str, set[str]] = defaultdict(set)
+    for client in clients:
+        if client.mailbox_owner and client.mailbox_owner in workers:
+            found[client.mailbox_owner] |= client.queues
+            if workers[client.mailbox_owner].pool not in ONE_CONNECTION_POOLS:
+                found[client.mailbox_owner] |= unnamed[client.host]
+    return dict(found)
 
 
 def by_matching(clients: Sequence[Client], workers: Mapping[str, WorkerProfile]) -> dict[str, int]:

@@ -13,8 +13,6 @@ from .connection import Server
 MAX_CLIENTS = 5000
 MAX_READERS = 100
 MAX_EVENT_BINDINGS = 10_000
-# Between two BRPOPs a worker is not blocked for a moment. Redis gives whole seconds.
-POLLING_IDLE_S = 1
 LOOK_EVERY_S = 10.0
 
 Client = dict[str, Any]
@@ -34,11 +32,14 @@ def _number(client: Client, field: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def pollers(server: Server, clients: list[Client]) -> Pollers:
-    """A caller that waits for replies counts too, so there may be fewer workers, never more."""
+def pollers(server: Server, clients: list[Client], within_s: float = 1) -> Pollers:
+    """A caller that waits for replies counts too, so there may be fewer workers, never more.
+
+    Between two BRPOPs a worker is not blocked, so one that was sent `within_s` counts as well.
+    """
     ours = [one for one in clients if _number(one, "db") == server.db]
     waiting = sum(
-        "b" in one.get("flags", "") or _number(one, "idle") <= POLLING_IDLE_S
+        "b" in one.get("flags", "") or _number(one, "idle") <= within_s
         for one in ours
         if one.get("cmd") == "brpop"
     )

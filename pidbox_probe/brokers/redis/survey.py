@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -14,14 +14,14 @@ from ...events import Bindings, Event, Mailbox, Note, QueueDepth, Reply, Source
 from ...protocol import bodies, routing, values
 from ...protocol.text import some
 from ..survey import Survey
-from . import keys
+from . import clients, keys, task_queues
 from .connection import Server, failing_as_lost
 
 MAX_HELD_TASKS = 10_000
 MAX_HELD_BYTES = 64 * 2**20
 MAX_EXCHANGES = 100
 MAX_EXCHANGE_BINDINGS = 1000
-PRIORITY_STEPS = (0, 3, 6, 9)
+MAX_WAITING_QUEUES = 200
 
 # The exchange and the routing key that a task was sent with.
 _Route = tuple[str, str]
@@ -36,6 +36,21 @@ class RedisSurvey(Survey):
         self._unacked_key = str(server.broker.options.get("unacked_key", "unacked"))
         self._is_all_json = False
         self._bindings: Bindings | None = None
+        # Those that an earlier visit showed not to subscribe. Redis keeps their bindings.
+        self._killed: set[str] = set()
+        self._bound = task_queues.BoundQueues(server)
+        self._is_queue_list_cut = False
+        self._clients_obstacle: str | None = None
+
+    def unchecked(self) -> dict[str, str]:
+        found = {}
+        cut = "too many have messages" if self._is_queue_list_cut else None
+        if why := self._bound.obstacle or cut:
+            found["unconsumed-queue"] = f"for some queues, since {why}: name them with -Q or -A"
+        if self._clients_obstacle:
+            found["not-consuming"] = f"while its queue is empty, since {self._clients_obstacle}"
+            found["stalled-monitor"] = f"since {self._clients_obstacle}"
+        return found
 
     def roster(self, t: float, named: Sequence[str]) -> list[Event]:
         with failing_as_lost():
@@ -45,15 +60,19 @@ class RedisSurvey(Survey):
         self._bindings = listed and replace(listed, source=Source.PUBLISH, subscribers=subscribers)
         return [self._bindings] if self._bindings else []
 
-    def reached(self, duplicates: int) -> list[Event]:
+    def reached(self, answered: Collection[str], duplicates: int) -> list[Event]:
         listed = self._bindings
         if listed is None or listed.subscribers is None:
             return []
         # Processes that share a name have one binding, and would hide a worker that was killed.
         names = max(listed.subscribers - duplicates, 0)
-        if names < len(listed.workers):
-            return [replace(listed, subscribers=names)] if duplicates else []
-        return [Mailbox(listed.t, Source.PUBLISH, name, exists=True) for name in listed.workers]
+        if names >= len(listed.workers):
+            return _with_mailboxes(listed.workers, listed.t)
+        events: list[Event] = [replace(listed, subscribers=names)] if duplicates else []
+        unheard = set(listed.workers).difference(answered)
+        self._killed = unheard if names <= len(answered) else unheard & self._killed
+        others = [name for name in listed.workers if name not in self._killed]
+        return events + _with_mailboxes(others, listed.t) if names == len(others) else events
 
     def _subscribed_workers(self) -> int | None:
         try:
@@ -65,17 +84,64 @@ class RedisSurvey(Survey):
         # A worker may subscribe to both of Sentinel's spellings, so two counts cannot be added.
         return sum(counts) if len(counts) < 2 else None
 
-    def queues(self, routing_keys: Mapping[str, str], named: Sequence[str]) -> list[Event]:
+    def waiting_queues(
+        self, skipped: Collection[str], likely: Collection[str], exchanges: Collection[str]
+    ) -> list[str]:
+        server = self._server
+        with failing_as_lost():
+            bound = self._bound.find({*exchanges, *likely})
+            others = task_queues.lengths(server, sorted(bound.union(likely).difference(skipped)))
+            waiting = [queue for queue, by_key in others.items() if any(by_key.values())]
+            self._is_queue_list_cut = len(waiting) > MAX_WAITING_QUEUES
+            return [
+                queue
+                for queue in waiting[:MAX_WAITING_QUEUES]
+                if task_queues.depth(server, queue, others[queue]).has_tasks is not False
+            ]
+
+    def queues(
+        self, routing_keys: Mapping[str, str], named: Sequence[str], stats: Mapping[str, Reply]
+    ) -> list[Event]:
         by_route, self._is_all_json = self._held_tasks() or (None, False)
         server = self._server
-        steps = server.broker.options.get("priority_steps", PRIORITY_STEPS)
-        suffixes = [f"{server.separator}{step}" if step else "" for step in steps]
-        events: list[Event] = []
-        for queue in routing_keys:
+        with failing_as_lost():
+            found = task_queues.lengths(server, list(routing_keys))
+            events: list[Event] = [task_queues.depth(server, *one) for one in found.items()]
+        if self._bound.has_other_fleet:
+            text = "Another fleet has mailboxes in this db, so its queues may be among these."
+            events.append(Note(time.time(), Source.SCAN, "other fleet", text))
+        # What a worker holds under another key, or under none, would be missing from the counts.
+        if by_route is None or not all(map(self._lists_held, stats.values())):
+            return events
+        return events + self._unacked(by_route, routing_keys)
+
+    def _lists_held(self, stats: Reply) -> bool:
+        return stats.facts is not None and stats.facts.unacked_key == self._unacked_key
+
+    def glance(self, queues: Sequence[str]) -> list[QueueDepth]:
+        with failing_as_lost():
+            found = task_queues.lengths(self._server, queues)
+        t = time.time()
+        return [QueueDepth(t, Source.LIST, name, sum(found[name].values())) for name in found]
+
+    def unacked_in_all(self, stats: Reply) -> int | None:
+        if key := stats.facts and stats.facts.unacked_key:
             with failing_as_lost(), suppress(ResponseError):
-                ready = sum(server.client.llen(server.prefix + queue + end) for end in suffixes)
-                events.append(QueueDepth(time.time(), Source.LIST, queue, ready))
-        return events if by_route is None else events + self._unacked(by_route, routing_keys)
+                return int(self._server.client.hlen(self._server.prefix + key))
+        return None
+
+    def connections(self, polled_within_s: float) -> list[Event]:
+        server = self._server
+        with failing_as_lost():
+            listed = clients.list_clients(server)
+            if listed is None:
+                self._clients_obstacle = "CLIENT LIST was refused (+client|list)"
+                return []
+            self._clients_obstacle = None
+            return [
+                clients.pollers(server, listed, polled_within_s),
+                clients.event_backlogs(server, listed),
+            ]
 
     def _unacked(self, by_route: Counter[_Route], routing_keys: Mapping[str, str]) -> list[Event]:
         """The hash does not name a task's queue, so each task is routed again."""
@@ -141,8 +207,9 @@ class RedisSurvey(Survey):
         return {
             name
             for name, reply in stats.items()
-            if self._is_all_json
-            and reply.content_type == bodies.JSON
-            and reply.facts
-            and reply.facts.unacked_key == self._unacked_key
+            if self._is_all_json and reply.content_type == bodies.JSON and self._lists_held(reply)
         }
+
+
+def _with_mailboxes(workers: Sequence[str], t: float) -> list[Event]:
+    return [Mailbox(t, Source.PUBLISH, name, exists=True) for name in workers]

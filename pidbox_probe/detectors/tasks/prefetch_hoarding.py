@@ -74,21 +74,19 @@ def _remedy(one: Imbalance, transport: str) -> str:
                 "worker_disable_prefetch = True",
             )
         )
-    lead = "Or let" if parts else "Let"
-    parts.append(
-        remedy(
-            f"{lead} it hold one task a slot. With late acks a task may run twice, so tasks must "
-            "be idempotent:",
-            "worker_prefetch_multiplier = 1",
-            "task_acks_late = True",
-        )
-    )
+    settings = [] if one.work.multiplier == 1 else ["worker_prefetch_multiplier = 1"]
+    words = f"{'Or let' if parts else 'Let'} it hold one task a slot"
+    if not one.work.acks_late:
+        settings.append("task_acks_late = True")
+        words += ". With late acks a task may run twice, so tasks must be idempotent"
+    if settings:
+        parts.append(remedy(f"{words}:", *settings))
     if slow := sorted(one.work.active_tasks or ())[:5]:
         routes = {name: {"queue": "slow"} for name in slow}
         parts.append(
             remedy(
-                "Or give the slow tasks a queue and workers of their own:",
+                f"{'Or give' if parts else 'Give'} the slow tasks a queue of their own:",
                 f"task_routes = {routes!a}",
             )
         )
-    return "\n".join(parts)
+    return "\n".join(parts) or "Give the slow tasks a queue and workers of their own."

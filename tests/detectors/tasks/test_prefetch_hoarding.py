@@ -1,4 +1,4 @@
-from ...support.made import findings
+from ...support.made import answered, findings
 from ...support.stories import look
 
 ID = "prefetch-hoarding"
@@ -20,3 +20,12 @@ def test_one_look_of_two_is_info_and_ends():
 
 def test_a_fleet_that_is_busy_everywhere_is_not_hoarding():
     assert findings(ID, look(1, {"w@a": (2, 6), "w@b": (2, 6)})) == []
+
+
+def test_late_acks_are_advised_only_where_they_are_off():
+    [finding] = findings(ID, look(1, HOARDING))
+    assert "task_acks_late" in finding.remedy
+    late = answered(0, "registered", result=["nap [acks_late=True]"])
+    [finding] = findings(ID, [*late, *look(1, HOARDING)])
+    assert "task_acks_late" not in finding.remedy
+    assert "worker_prefetch_multiplier = 1" in finding.remedy

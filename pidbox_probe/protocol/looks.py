@@ -1,0 +1,106 @@
+"""One look at a fleet: what its workers and its broker said at about the same time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ..events import Activity, Consuming, Event, Facts, Pollers, QueueDepth, Source, WorkerSeen
+
+# Long enough for a healthy worker on a busy host to take a task that waits.
+SECOND_LOOK_AFTER_S = 4.0
+# Celery logs "Substantial drift" for a clock that is off by more than this.
+DRIFT_S = 16.0
+
+_DEPTH_FIELDS = ("ready", "unacked", "consumers", "oldest", "has_tasks")
+
+
+@dataclass(slots=True)
+class WorkerLook:
+    """The reply to `stats`, at `t`, and whatever else was asked. The rest is None."""
+
+    t: float
+    stats: Facts
+    activity: Activity
+    listed: Facts | None = None
+    registered: Facts | None = None
+    active: int | None = None
+    reserved: int | None = None
+    reserved_t: float = 0.0
+    consuming: Consuming | None = None
+
+    @property
+    def queues(self) -> frozenset[str]:
+        return frozenset((self.listed and self.listed.queues) or ())
+
+    def add_reply(self, method: str, facts: Facts, t: float) -> None:
+        if method == "active_queues":
+            self.listed = facts
+        elif method == "registered":
+            self.registered = facts
+        elif method == "active":
+            self.active = facts.items
+        elif method == "reserved" and not self.reserved:
+            self.reserved = facts.items
+            self.reserved_t = t
+
+
+@dataclass
+class Look:
+    """`workers` are those that answered `stats`, which is asked first.
+
+    `active_by_heartbeat` stands in for a worker that cannot safely be asked. `unacked_in_all` is
+    Redis's count over every queue, for a look that is too brief to tell them apart.
+    `has_global_qos` is set if RabbitMQ is known to let a worker raise its prefetch.
+    """
+
+    workers: dict[str, WorkerLook] = field(default_factory=dict)
+    queues: dict[str, QueueDepth] = field(default_factory=dict)
+    active_by_heartbeat: dict[str, int | None] = field(default_factory=dict)
+    pollers: Pollers | None = None
+    unacked_in_all: int | None = None
+    has_global_qos: bool = False
+
+    def add_reply(self, worker: str, method: str, facts: Facts, t: float) -> None:
+        if facts.activity:
+            self.workers[worker] = WorkerLook(t, facts, facts.activity)
+        elif worker in self.workers:
+            self.workers[worker].add_reply(method, facts, t)
+
+    def add(self, event: Event) -> None:
+        # The management API's depths lag, and would make a worker that has just started look stuck.
+        if type(event) is QueueDepth and event.source != Source.MANAGEMENT:
+            self.queues[event.queue] = _merged(self.queues.get(event.queue), event)
+        elif type(event) is Pollers:
+            self.pollers = event
+        elif type(event) is Consuming and event.worker in self.workers:
+            self.workers[event.worker].consuming = event
+
+    def set_heartbeats(self, latest: Iterable[WorkerSeen], since_t: float = 0.0) -> None:
+        self.active_by_heartbeat = {seen.worker: seen.active for seen in latest if seen.t > since_t}
+
+    def ready(self, queue: str) -> int:
+        """0 if it is not known."""
+        return (self.queues[queue].ready or 0) if queue in self.queues else 0
+
+    def consumers(self, queue: str) -> int | None:
+        return self.queues[queue].consumers if queue in self.queues else None
+
+    def unacked(self, queue: str) -> int | None:
+        return self.queues[queue].unacked if queue in self.queues else None
+
+    def listers(self) -> dict[str, set[str]]:
+        """By queue, the workers that say that they consume it."""
+        found: dict[str, set[str]] = {}
+        for name, worker in self.workers.items():
+            for queue in worker.queues:
+                found.setdefault(queue, set()).add(name)
+        return found
+
+
+def _merged(old: QueueDepth | None, new: QueueDepth) -> QueueDepth:
+    """Each source gives some of the figures."""
+    if old is None:
+        return new
+    kept = {name: getattr(old, name) for name in _DEPTH_FIELDS if getattr(new, name) is None}
+    return replace(new, redelivered=old.redelivered or new.redelivered, **kept)
