@@ -8,6 +8,7 @@ from ..events import Bindings, Deliveries, Replies, Started
 from .callers import Series
 from .consumers import Window
 from .event_load import EventLoad
+from .health import Health
 from .histogram import Percentiles
 from .imbalances import Imbalance
 from .load import Counts
@@ -125,6 +126,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     looks: int
     imbalances: tuple[Imbalance, ...]
     windows: tuple[Window, ...]
+    health: Health
 
     @property
     def duration_s(self) -> float:

@@ -19,6 +19,7 @@ from .callers import Callers, steady_callers, weighted_median
 from .consumers import Consumers
 from .coverage import CoverageLog, weakest_deliveries, weakest_replies
 from .event_load import EventTally
+from .health import HealthLog
 from .last_seen import NEVER_SEEN, LastSeen, LastSeenLog
 from .load import Load
 from .missed_replies import MissedReplies
@@ -42,6 +43,8 @@ class Tally(Listener):
         calls.subscribe(self._coverage, self._load, self._callers, self._last_seen, self._missed)
         self._events = EventTally(calls)
         calls.subscribe(self._events)
+        self._health = HealthLog(calls, self._missed)
+        calls.subscribe(self._health)
         self._tasks = TaskTracker()
         self._consumers = Consumers()
         self._traffic = TrafficCounter()
@@ -53,6 +56,7 @@ class Tally(Listener):
             method = call.command.method if call.command else ""
             source = "asked" if call.origin == Source.INQUIRY else "overheard"
             self._tasks.on_reply(reply.worker, method, reply.facts, reply.t, source)
+            self._health.on_facts(call, reply, reply.facts)
 
     def on_task(self, event: Handed | Ack) -> None:
         self._consumers.on_task(event)
@@ -138,6 +142,7 @@ class Tally(Listener):
             looks=looks,
             imbalances=tuple(imbalances.values()),
             windows=windows,
+            health=self._health.snapshot(),
         )
 
     def _workers(
@@ -189,5 +194,6 @@ class Tally(Listener):
             "kinds of broker error": self._consumers.errors.evicted,
             "namespaces": self._coverage.namespaces.evicted,
             "notes": self._coverage.notes.evicted,
+            **self._health.forgotten(),
         }
         return {what: count for what, count in counts.items() if count} | self._tasks.forgotten()

@@ -9,6 +9,8 @@ from .cost.leaked_reply_queues import LeakedReplyQueues
 from .cost.mingle_storm import MingleStorm
 from .cost.periodic_poller import PeriodicPoller
 from .detector import Detector
+from .replies.clock_skew import ClockSkew
+from .replies.deaf_worker import DeafWorker
 from .replies.duplicate_node_name import DuplicateNodeName
 from .replies.late_reply import LateReply
 from .replies.no_workers import NoWorkers
@@ -16,12 +18,23 @@ from .replies.serializer_mismatch import SerializerMismatch
 from .replies.silent_worker import SilentWorker
 from .replies.stale_mailbox import StaleMailbox
 from .replies.unknown_destination import UnknownDestination
+from .tasks.broker_alarm import BrokerAlarm
+from .tasks.lost_revoke import LostRevoke
+from .tasks.not_consuming import NotConsuming
 from .tasks.prefetch_hoarding import PrefetchHoarding
 from .tasks.slow_consumer import SlowConsumer
+from .tasks.stalled_monitor import StalledMonitor
+from .tasks.stalled_pool import StalledPool
+from .tasks.unconsumed_queue import UnconsumedQueue
 
 # Findings of one severity are listed in this order.
 DETECTORS: tuple[type[Detector], ...] = (
+    BrokerAlarm,
+    DeafWorker,
     NoWorkers,
+    NotConsuming,
+    StalledPool,
+    UnconsumedQueue,
     UnknownDestination,
     SilentWorker,
     StaleMailbox,
@@ -30,6 +43,9 @@ DETECTORS: tuple[type[Detector], ...] = (
     SerializerMismatch,
     PrefetchHoarding,
     SlowConsumer,
+    LostRevoke,
+    ClockSkew,
+    StalledMonitor,
     GossipLoad,
     FilteredFanout,
     PeriodicPoller,

@@ -8,21 +8,23 @@ from msgspec import to_builtins
 from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
 from ..reports.verdict import verdict
-from . import bill, capture, words
+from . import bill, capture, checks, words
 from .reserved import reserved_hint
 
 
 def _worker(s: Snapshot, name: str) -> dict[str, Any]:
     fields: dict[str, Any] = to_builtins(s.workers[name])
     work: dict[str, Any] = fields.pop("work")
-    return fields | work | bill.worker_json(s, name)
+    skew = {"clock_skew_s": s.health.clock_skew_s(name)}
+    return fields | work | skew | bill.worker_json(s, name)
 
 
 def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
     counts = {"undecoded": sum(s.undecoded.values()), "gaps": s.gap_count, "addressed": s.addressed}
     report = {
         "verdict": verdict(s, findings),
-        "answer": words.answer(s),
+        "answer": checks.fleet_answer(s) if checks.is_visit(s) else words.answer(s),
+        "checks": checks.as_json(s),
         "start": s.spans[0][0] if s.spans else None,
         "duration_s": round(s.duration_s, 6),
         "namespaces": s.namespaces,

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from ..accounting.snapshot import Snapshot
 from ..detectors.finding import Finding
-from ..protocol.text import counted
 from ..reports.verdict import verdict
-from . import bill, findings_text, text_tables, words, worker_groups
+from . import bill, checks, findings_text, text_tables, words, worker_groups
 from .reserved import reserved_hint
 from .terminal import TerminalText
 from .text_tables import TextTable
@@ -52,15 +51,16 @@ def summary(
 
 def visit(s: Snapshot, findings: list[Finding], is_terminal: bool, details: bool = False) -> str:
     figures = TerminalText(is_terminal)
-    answered = sum(row.ping_s is not None for row in s.workers.values())
     figures.line()
-    figures.line(f"{answered:,} of {counted(len(s.workers), 'known worker')} answered.")
+    figures.line(checks.fleet_answer(s))
     if details:
         figures.tables([text_tables.fleet(s), text_tables.queues(s), text_tables.tasks(s)])
     else:
         figures.table(worker_groups.fleet(s, findings, FLEET_ROWS), after_blank=False)
         figures.table(text_tables.queues(s)._replace(notes=()), QUEUE_ROWS)
     figures.line()
+    for sentence in checks.sentences(s):
+        figures.say(sentence, "dim")
     # A visit asks for what it needs, so the tap's advice on seeing more does not apply.
     _write_caveats(figures, [*words.losses(s), reserved_hint(s)], details)
     return str(_with_findings(s, findings, figures, details))

@@ -29,6 +29,16 @@ def load(fleet, name, tasks, taken, started, **options):
     fleet.wait_for(name, "started", started)
 
 
+def stop_and_purge(fleet):
+    """`doctor` would find the tasks that it leaves."""
+    fleet.stop()
+    with fleet.client() as app, app.connection() as connection:
+        queue = app.amqp.queues[app.conf.task_default_queue](connection)
+        # RabbitMQ takes back the unacked ones when it sees the workers gone.
+        until(lambda: queue.queue_declare().consumer_count == 0, "the workers to go")
+        queue.purge()
+
+
 def test_one_worker_and_six_long_tasks(broker, new_fleet, probe):
     flags = ("--ask-reserved",) if broker.url.startswith("amqp") else ()
     for name, settings, taken in (("before", {}, 5), ("after", FIX, 1)):
@@ -48,7 +58,7 @@ def test_one_worker_and_six_long_tasks(broker, new_fleet, probe):
         assert worker["oldest_active_s"] > 0 and worker["sources"]["reserved"] == "asked"
         assert found(report, "prefetch-hoarding") == []
         assert "PLANTED" not in (probe.folder / f"{name}.jsonl").read_text()
-        fleet.stop()
+        stop_and_purge(fleet)
     figures = probe.json("report", "after.jsonl", "--baseline", "before.jsonl")["baseline"][
         "figures"
     ]
@@ -78,7 +88,7 @@ def test_a_hoarder_and_its_fix(broker, new_fleet, probe):
     fleet = hoarders(new_fleet, broker, 30)
     finding = check_hoarding(probe.doctor(broker.url, *flags, "-o", "before.jsonl"))
     assert ("worker_disable_prefetch" in finding["remedy"]) == is_redis
-    fleet.stop()
+    stop_and_purge(fleet)
 
     hoarders(new_fleet, broker, 8, task_default_queue="fixed", **FIX).wait_for(BETA, "started", 8)
     assert probe.doctor(broker.url, *flags, "-o", "after.jsonl")["queues"]["fixed"]["ready"] == 14
@@ -116,7 +126,8 @@ def test_eta_tasks_and_other_queues_are_not_hoarded(redis, new_fleet, probe):
     assert pick(
         report["workers"][ALPHA], "reserved", "scheduled", "prefetch_count", "multiplier"
     ) == (2, 5, 9, 4)
-    assert (report["findings"], report["queues"]["orphan"]["ready"]) == ([], 2)
+    assert alarms(report) == [("unconsumed-queue", "orphan")]
+    assert (found(report, "prefetch-hoarding"), report["queues"]["orphan"]["ready"]) == ([], 2)
 
 
 def run_consumers(vhost, path, prefetch, *paces):

@@ -1,4 +1,9 @@
-"""A reply came after its caller's timeout. A warning."""
+"""A reply came after its caller's timeout. A warning.
+
+The wire has only the time at which the caller will give up, by the caller's own clock. People
+choose round timeouts, so one that does not come out as a multiple of half a second shows a clock
+that is off. A reply to such a caller is late only when it is 10 s late.
+"""
 
 from collections.abc import Iterator
 
@@ -7,16 +12,15 @@ from ...accounting.snapshot import Snapshot
 from ...bounded import Recent
 from ...calls.joiner import CallJoiner
 from ...calls.model import Call
-from ...events import (
-    Record,
-    Reply,
-)
+from ...events import Command, Record, Reply, Source
 from ...protocol.text import counted, duration, shell
 from ..detector import Detector
 from ..finding import Finding, remedy
 
 # A timeout is worked out from the caller's clock, which may differ a little from ours.
 CLOCK_SLACK_S = 0.1
+ROUND_S = 0.5
+SKEWED_SLACK_S = 10.0
 
 
 class _Late(Record, frozen=True):
@@ -38,6 +42,8 @@ class LateReply(Detector):
     def on_reply(self, call: Call, reply: Reply) -> None:
         if call.deadline and call.command and reply.t > call.deadline + CLOCK_SLACK_S:
             command = call.command
+            if _may_be_skewed(call, command) and reply.t <= call.deadline + SKEWED_SLACK_S:
+                return
             old = self._by_worker.get(reply.worker, _Late())
             worst = max((old.worst_s, old.timeout_s), (reply.t - command.t, command.timeout_s or 0))
             self._by_worker[reply.worker] = _Late(old.seen.plus(reply.t, command), *worst)
@@ -45,7 +51,8 @@ class LateReply(Detector):
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
         for worker, late in sorted(self._by_worker.items(), key=lambda item: -item[1].worst_s):
             pool = snapshot.workers[worker].work.pool if worker in snapshot.workers else None
-            cause = "Its pool is solo" if pool == "solo" else "The usual cause is a solo pool"
+            if snapshot.health.is_within_alarm(late.seen):
+                continue
             longer_s = str(int(late.worst_s * 2) + 1)
             yield self.finding(
                 "warning",
@@ -60,9 +67,31 @@ class LateReply(Detector):
                     "pool": pool,
                 },
                 remedy=remedy(
-                    f"{cause}, which answers nothing while a task runs. Use `--pool prefork` or "
-                    "`--pool threads`, or wait longer:",
+                    f"{_cause(pool)}, or wait longer:",
                     shell("celery", "inspect", "ping", "-d", worker, "--timeout", longer_s),
                 ),
                 seen=late.seen,
             )
+
+
+def _may_be_skewed(call: Call, command: Command) -> bool:
+    if call.origin in (Source.INQUIRY, Source.LESSON):
+        return False
+    timeout_s = command.timeout_s or 0
+    round_s = max(round(timeout_s / ROUND_S), 1) * ROUND_S
+    return abs(timeout_s - round_s) > CLOCK_SLACK_S
+
+
+def _cause(pool: str | None) -> str:
+    if pool in ("gevent", "eventlet"):
+        return (
+            f"Its pool is {pool}, which answers nothing while a task computes or makes a blocking "
+            "call. Route such tasks to a prefork worker"
+        )
+    if pool in ("prefork", "thread"):
+        return (
+            f"A {pool} pool answers while its tasks run, so its main process was held up. Look for "
+            "a lack of CPU or a slow signal handler"
+        )
+    cause = "Its pool is solo" if pool == "solo" else "The usual cause is a solo pool"
+    return f"{cause}, which answers nothing while a task runs. If so, use `--pool prefork`"

@@ -17,7 +17,10 @@ class NoWorkers(Detector):
     title = "No worker was found"
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
-        if not snapshot.has_no_workers:
+        health = snapshot.health
+        # These have findings of their own, which explain it.
+        is_explained = health.has_alarm or any(not one.has_ended for one in health.deaf)
+        if is_explained or not snapshot.has_no_workers:
             return
         namespace = (snapshot.watch and snapshot.watch.namespace) or some(snapshot.namespaces)
         unheard = snapshot.unheard_calls

@@ -24,15 +24,24 @@ class SilentWorker(Detector):
     most_listed = 20
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
-        # One that only refuses a serializer has a finding of its own.
-        silent = [silence for silence in snapshot.silences if not silence.accepted_types]
+        health = snapshot.health
+        # A refused serializer, a deaf worker and an alarm have findings of their own.
+        silent = [
+            silence
+            for silence in snapshot.silences
+            if not (
+                silence.accepted_types
+                or health.explains_silence(silence.worker, silence.missed)
+                or health.is_within_alarm(silence.missed)
+            )
+        ]
         for silence in sorted(silent, key=lambda silence: -silence.missed.count):
-            yield self._named(silence, len(silent))
+            yield self._named(silence, len(silent), snapshot)
         unheard, unsubscribed = snapshot.unheard_bindings()
         if snapshot.bindings and len(unheard) > unsubscribed:
             yield self._unnamed(snapshot.bindings, unheard, len(unheard) - unsubscribed)
 
-    def _named(self, silence: Silence, in_all: int) -> Finding:
+    def _named(self, silence: Silence, in_all: int, snapshot: Snapshot) -> Finding:
         missed = silence.missed
         summary = (
             f"Its mailbox exists, and it did not answer {counted(missed.count, 'command')} "
@@ -52,11 +61,7 @@ class SilentWorker(Detector):
                 "answered_since": silence.has_answered_since,
                 "silent_workers": in_all,
             },
-            remedy=remedy(
-                "A solo pool that is busy with a task answers late; a frozen worker never does, "
-                "and needs a restart. To tell which:",
-                shell("probe", "ping", silence.worker, "--timeout", "60"),
-            ),
+            remedy=_remedy(silence, snapshot),
             seen=missed,
             lasts=not (silence.has_answered_since or silence.is_gone),
         )
@@ -76,3 +81,27 @@ class SilentWorker(Detector):
             lasts=True,
             key="(one of several)",
         )
+
+
+def _remedy(silence: Silence, snapshot: Snapshot) -> str:
+    row = snapshot.workers.get(silence.worker)
+    pool = row and row.work.pool
+    wait_longer = shell("probe", "ping", silence.worker, "--timeout", "60")
+    if silence.last_heartbeat_t > silence.missed.last_t and not silence.has_answered_since:
+        return remedy(
+            "Its heartbeats go on, so it is not frozen, and may refuse the command. A fleet that "
+            "signs its messages (auth) refuses unsigned ones. See its log, or ask with its app:",
+            "probe doctor -A proj.celery",
+        )
+    if pool in ("prefork", "thread"):
+        return remedy(
+            f"A {pool} pool answers while its tasks run, so its main process is frozen or short of "
+            "CPU. Restart it if it does not answer this either:",
+            wait_longer,
+        )
+    busy = f"A {pool} pool that a task blocks" if pool else "A solo pool that is busy with a task"
+    return remedy(
+        f"{busy} answers late; a frozen worker never does, and needs a restart. If the fleet signs "
+        "its messages (auth), add -A. To tell which:",
+        wait_longer,
+    )

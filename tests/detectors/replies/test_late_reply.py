@@ -1,4 +1,5 @@
 from ...support.made import FLEET, answered, command, findings, reply
+from ..visits import Worker
 
 ID = "late-reply"
 
@@ -19,3 +20,15 @@ def test_the_timeout_starts_again_with_each_reply():
 
 def test_a_little_is_allowed_for_the_callers_clock():
     assert findings(ID, answered(1, to=["w@a"], after_s=1.05)) == []
+
+
+def test_a_caller_whose_clock_is_behind_still_waits():
+    # It waits 5 s, and its clock is 4.3 s behind.
+    assert findings(ID, answered(1, to=["w@a"], timeout=0.7, after_s=3)) == []
+    assert len(findings(ID, answered(1, to=["w@a"], timeout=0.7, after_s=15))) == 1
+
+
+def test_a_prefork_worker_is_not_told_to_use_prefork():
+    stats = answered(0, "stats", ["w@a"], result=Worker().stats(0, False))
+    [finding] = findings(ID, [*stats, *answered(1, to=["w@a"], after_s=2.5)])
+    assert "main process" in finding.remedy and "--pool" not in finding.remedy

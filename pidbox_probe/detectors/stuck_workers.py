@@ -1,0 +1,29 @@
+"""What the findings on stuck workers have in common."""
+
+from typing import Any
+
+from ..accounting.snapshot import Snapshot
+from ..accounting.stuck_log import Stuck
+from ..protocol.stuck import Fault
+from ..protocol.text import shell, some
+from .finding import remedy
+
+
+def of_kind(kind: str, snapshot: Snapshot) -> list[Stuck]:
+    found = (one for one in snapshot.health.stuck if one.fault.kind == kind)
+    return sorted(found, key=lambda one: -(one.fault.figures.get("ready") or 0))
+
+
+def subject(fault: Fault) -> str:
+    return some(fault.workers) if fault.is_named else f"{fault.count} of {some(fault.workers)}"
+
+
+def evidence(fault: Fault) -> dict[str, Any]:
+    return {"workers": fault.workers, "stuck": fault.count, "queues": fault.queues, **fault.figures}
+
+
+def liveness_advice(worker: str) -> str:
+    return remedy(
+        "A plain ping passes in this state. Give liveness probes the check that notices:",
+        shell("probe", "ping", worker, "--consuming"),
+    )
