@@ -15,7 +15,7 @@ from ..pipeline import Result
 from ..protocol.text import clip, timestamp
 from ..reports.call_log import CallLog, Sample
 from ..reports.verdict import verdict
-from . import bill, call_list, charts, text_tables, words
+from . import bill, call_list, charts, checks, text_tables, words
 from .findings_text import by_kind, headline
 from .history import LatestHistory
 from .reserved import reserved_hint
@@ -92,6 +92,7 @@ class Page:
             inputs=inputs,
             start=s.start,
             scale=bill.sentences(s),
+            checked=" ".join(checks.sentences(s)),
             answer=words.commands(s),
             replies=words.replies(s),
             coverage=words.coverage(s),

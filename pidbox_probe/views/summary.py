@@ -59,8 +59,6 @@ def visit(s: Snapshot, findings: list[Finding], is_terminal: bool, details: bool
         figures.table(worker_groups.fleet(s, findings, FLEET_ROWS), after_blank=False)
         figures.table(text_tables.queues(s)._replace(notes=()), QUEUE_ROWS)
     figures.line()
-    for sentence in checks.sentences(s):
-        figures.say(sentence, "dim")
     # A visit asks for what it needs, so the tap's advice on seeing more does not apply.
     _write_caveats(figures, [*words.losses(s), reserved_hint(s)], details)
     return str(_with_findings(s, findings, figures, details))
@@ -81,6 +79,12 @@ def _with_findings(
     text = figures.new()
     conclusion = verdict(s, findings)
     findings_text.write_verdict(text, conclusion)
+    # Finding no problem means little until it is known what was looked for.
+    checked = " ".join(checks.sentences(s))
+    if conclusion.level in ("ok", "info"):
+        text.say(checked if findings else f"No findings. {checked}", "dim")
+    elif details or checks.is_visit(s):
+        figures.say(checked, "dim")
     if details:
         findings_text.write_all(text, findings)
     else:
