@@ -1,18 +1,20 @@
-"""Records the sample captures. As root, from the project's folder: python -m captures.record
+"""Records sample captures. As root, from the project's folder: python -m captures.record [NAME...]
 
 Each NAME.truth.json is what the workers themselves counted.
 """
 
 import json
 import signal
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.support.brokers import RabbitMQ, Redis
+from tests.support.brokers import RabbitMQ, Redis, kill_group, spawn
 from tests.support.capture import Capture
 from tests.support.fleet import ALPHA, BETA, NAMES, Fleet
+from tests.support.waiting import free_port
 
 HERE = Path(__file__).parent
 # Gossip and heartbeats would be most of each file.
@@ -67,18 +69,43 @@ def hoarding(fleet):
     fleet.wait_received(4)
 
 
-def main():
+def fleet_with_flower(fleet):
+    """Default workers, some tasks, Flower, and a liveness check that names no worker."""
+    fleet.start(*(f"celery@pod-{n}" for n in range(1, 7)))
+    command = [sys.executable, "-m", "celery", "-A", "fleet_app", "flower", "--address=127.0.0.1"]
+    flower = spawn([*command, f"--port={free_port()}"], fleet.folder / "flower", env=fleet.env())
+    try:
+        start = time.monotonic()
+        for second in range(30):
+            time.sleep(max(start + second - time.monotonic(), 0))
+            with fleet.client() as app:
+                app.send_task("nap", [0])
+            if second % 5 == 0:
+                fleet.call("ping")
+    finally:
+        kill_group(flower)
+    fleet.call("ping")
+
+
+SCENES = {
+    "fanout": fanout,
+    "liveness": liveness,
+    "no-reply": no_reply,
+    "hoarding": hoarding,
+    "fleet": fleet_with_flower,
+    "redis": fanout,
+}
+
+
+def main(names):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.callback((rabbitmq := RabbitMQ("4", folder)).stop)
         stack.callback((redis := Redis(folder)).stop)
-        for scene in (fanout, liveness, no_reply, hoarding):
-            name = scene.__name__.replace("_", "-")
-            with sample(name, rabbitmq.vhost(name)) as fleet:
-                scene(fleet)
-        with sample("redis", redis) as fleet:
-            fanout(fleet)
+        for name in names or SCENES:
+            with sample(name, redis if name == "redis" else rabbitmq.vhost(name)) as fleet:
+                SCENES[name](fleet)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
