@@ -20,8 +20,6 @@ from ..events import (
     Facts,
     Looked,
     Mailbox,
-    Note,
-    QueueDepth,
     Record,
     Reply,
     Source,
@@ -31,23 +29,19 @@ from ..events import (
 from ..protocol import stuck
 from ..protocol.looks import SECOND_LOOK_AFTER_S, Look
 from ..protocol.movement import movements
-from ..protocol.text import some
 from .clocks import Clock
 from .deafness import Deaf, Deafness
+from .gone import is_gone
 from .missed_replies import MissedReplies
 from .occurrences import Occurrences
+from .other_consumers import OtherConsumers
 from .stuck_log import Stuck, StuckLog, Unconsumed
 
 KEPT_ALARMS = 20
 # An alarm shows some seconds after it began, and the replies that it held come after its end.
 ALARM_SLACK_S = 10.0
-# For so long after a worker came or went, a queue with no consumer may be part of a deploy.
-DEPLOY_S = 60.0
 # The `stats` of one look are sent within this time.
 ONE_ROUND_S = 1.0
-# A worker counts as gone when it has not been heard for so much watched time.
-UNHEARD_S = 30.0
-UNHEARD_PERIODS = 3
 
 
 class BrokerAlarm(NamedTuple):
@@ -96,16 +90,6 @@ class Health(Record, frozen=True):
         )
 
 
-def is_gone(worker: str, calls: CallJoiner, period_s: float = 0.0) -> bool:
-    """It said goodbye, or has not been heard for a while. Time in a gap does not count."""
-    known = calls.roster.of(worker)
-    alive_t = known.alive_t or 0
-    if (known.goodbye_t or 0) > alive_t:
-        return True
-    unheard_s = max(UNHEARD_S, UNHEARD_PERIODS * period_s)
-    return alive_t < calls.timeline.ago(unheard_s, calls.selection)
-
-
 class HealthLog(Listener):
     def __init__(self, calls: CallJoiner, missed: MissedReplies) -> None:
         self._calls = calls
@@ -122,8 +106,7 @@ class HealthLog(Listener):
         self._deafness = Deafness()
         self._clocks: Recent[str, Clock] = Recent(MAX_WORKERS)
         self._alarms: deque[BrokerAlarm] = deque(maxlen=KEPT_ALARMS)
-        self._changed_t = 0.0
-        self._has_other_fleet = False
+        self._others = OtherConsumers(calls)
         self._has_seen_backlogs = False
         self._has_tested_alarm = False
         self._was_visit_blocked = False
@@ -163,21 +146,21 @@ class HealthLog(Listener):
         if type(event) is WorkerSeen:
             self._on_heartbeat(event)
         elif type(event) is WorkerGone:
-            self._changed_t = event.t
+            self._others.changed_t = event.t
             self._deafness.on_hearing(event.worker)
         elif type(event) is Mailbox:
             self._deafness.on_mailbox(event)
         elif type(event) is Bindings:
             self._deafness.on_bindings(event)
+            self._others.add(event)
         elif type(event) is Looked:
             self._on_looked(event)
         elif type(event) is Alarm:
             self._on_alarm(event)
         elif type(event) is EventBacklogs:
             self._has_seen_backlogs = True
-        elif type(event) is Note:
-            self._has_other_fleet |= event.topic == "other fleet"
         else:
+            self._others.add(event)
             self._look.add(event)
 
     def on_restart(self) -> None:
@@ -191,7 +174,7 @@ class HealthLog(Listener):
         else:
             self._clocks[seen.worker] = Clock(seen)
         if seen.starting:
-            self._changed_t = seen.t
+            self._others.changed_t = seen.t
         self._deafness.on_heartbeat(seen)
 
     def _on_alarm(self, alarm: Alarm) -> None:
@@ -218,7 +201,7 @@ class HealthLog(Listener):
         if looked.is_second:
             self._stuck.add_faults(self._first, look, looked.t)
             for depth in stuck.unconsumed(self._first, look):
-                doubt = self._who_might_consume(depth, self._first, looked.t)
+                doubt = self._others.who_might_consume(depth, self._first, looked.t)
                 self._stuck.add_queue(depth, self._first_t, looked.t, doubt)
         else:
             self._looks += 1
@@ -226,27 +209,6 @@ class HealthLog(Listener):
             self._first_t = looked.t
             self._doubts = stuck.doubts(look)
             self._deafness.on_look(look, looked.t)
-
-    def _who_might_consume(self, depth: QueueDepth, look: Look, t: float) -> str | None:
-        if self._changed_t > t - DEPLOY_S:
-            return "A worker has just started or stopped, so a deploy may be under way."
-        if depth.consumers is not None:
-            return None
-        if depth.has_tasks is None:
-            return "This user may not read the list (+lindex), so it may not be Celery's."
-        roster = self._calls.roster
-        outsiders = (name for name, one in roster.workers.items() if one.is_outsider)
-        others = roster.present(t).union(
-            name for name in outsiders if not is_gone(name, self._calls)
-        )
-        if unasked := others - look.workers.keys():
-            return f"It may be the queue of {some(unasked)}, which did not answer."
-        if self._has_other_fleet:
-            return "It may be the queue of another fleet in this db."
-        moves = movements(look, look).values()
-        if depth.unacked and all(move.is_idle and not move.may_hold_eta_tasks for move in moves):
-            return "Some of its tasks are unacked, so a worker that did not answer may hold them."
-        return None
 
     def forgotten(self) -> dict[str, int]:
         return {

@@ -12,6 +12,7 @@ from ..calls.model import Call, Listener, Reach, Settled
 from ..calls.roster import MAX_WORKERS
 from ..events import Command, Record, Reply, Source
 from ..protocol.addressing import EVERYONE
+from ..protocol.looks import STARTING_S
 from .occurrences import NEVER, Occurrences
 
 # For a call whose own timeout is not known.
@@ -121,6 +122,8 @@ class MissedReplies(Listener):
         if call.origin == Source.TRACE and replier.first_traced_t >= call.t:
             return True
         if reach.basis == "inferred" and (worker.alive_t or 0) < call.t:
+            return True
+        if reach.basis == "inferred" and abs(call.t - (worker.started_t or -inf)) < STARTING_S:
             return True
         is_behind = replier.late_call_t <= call.t < replier.late_reply_t
         if is_behind and self._calls.now - replier.late_reply_t < CATCHING_UP_S:

@@ -32,7 +32,7 @@ from ..events import (
     WorkerSeen,
 )
 from ..protocol import bodies, stuck
-from ..protocol.looks import DRIFT_S, SECOND_LOOK_AFTER_S, Look
+from ..protocol.looks import DRIFT_S, SECOND_LOOK_AFTER_S, STARTING_S, Look
 from ..protocol.text import some
 from ..protocol.values import version_of
 from . import signing
@@ -71,6 +71,8 @@ class Doctor:
         self._sink = sink
         self._survey = caller.sender.survey()
         self._beats: Recent[str, WorkerSeen] = Recent(MAX_WORKERS)
+        self._started_t: Recent[str, float] = Recent(MAX_WORKERS)
+        self._left: Recent[str, None] = Recent(MAX_WORKERS)
         self._mailboxes: Recent[str, Mailbox] = Recent(MAX_WORKERS)
         # Those that the broker lists, if each of them is known to subscribe.
         self._subscribed: Sequence[str] = ()
@@ -85,8 +87,15 @@ class Doctor:
         for event in events:
             if isinstance(event, WorkerSeen):
                 self._beats[event.worker] = event
+                self._left.pop(event.worker, None)
+                if event.starting:
+                    self._started_t[event.worker] = event.t
             elif isinstance(event, WorkerGone):
                 self._beats.pop(event.worker, None)
+                if event.source == Source.HEARTBEAT:
+                    self._left[event.worker] = None
+            elif isinstance(event, Reply) and event.result == {"ok": "pong"}:
+                self._left.pop(event.worker, None)
             elif isinstance(event, Mailbox):
                 self._mailboxes[event.worker] = event
             elif isinstance(event, Bindings) and event.source == Source.PUBLISH:
@@ -121,10 +130,11 @@ class Doctor:
         return mailbox is not None and mailbox.consumers == 0
 
     def _present(self, workers: Iterable[str]) -> set[str]:
-        """Leaves out those known to have no mailbox, or no consumer on it."""
+        """Leaves out those that have left, and those with no mailbox or no consumer on it."""
         return {
             worker
             for worker in workers
+            if worker not in self._left
             if worker not in self._mailboxes
             or (self._mailboxes[worker].exists and not self._is_stale(worker))
         }
@@ -206,7 +216,8 @@ class Doctor:
         named = [worker for worker in self._plan.expected if not self._is_stale(worker)]
         self._caller.events += self._survey.roster(ping.t, named)
         self.wait(lambda: True, 0)
-        return self._present({*self._beats, *self._mailboxes, *self._subscribed})
+        starting = {name for name, t in self._started_t.items() if t > ping.t - STARTING_S}
+        return self._present({*self._beats, *self._mailboxes, *self._subscribed}) - starting
 
     def _examine(self, pongs: dict[str, Reply]) -> None:
         """Asks those that answered, and the broker, where the tasks are."""
@@ -310,10 +321,12 @@ class Doctor:
                 ]
             )
         commands = [command for group in sent for command in group]
-        self.wait(
-            lambda: all(len(caller.answers(c)) >= len(c.to.destination) for c in commands),
-            timeout_s,
-        )
+
+        def is_answered(command: Command) -> bool:
+            missing = set(command.to.destination).difference(caller.answers(command))
+            return all(name in self._left for name in missing)
+
+        self.wait(lambda: all(map(is_answered, commands)), timeout_s)
         for command in commands:
             for name, reply in caller.answers(command).items():
                 self._look.add_reply(name, command.method, _facts(reply), reply.t)

@@ -9,6 +9,8 @@ from ..events import Activity, Consuming, Event, Facts, Pollers, QueueDepth, Sou
 
 # Long enough for a healthy worker on a busy host to take a task that waits.
 SECOND_LOOK_AFTER_S = 4.0
+# A worker announces itself up to this long before it reads its mailbox.
+STARTING_S = 5.0
 # Celery logs "Substantial drift" for a clock that is off by more than this.
 DRIFT_S = 16.0
 
@@ -28,12 +30,16 @@ class WorkerLook:
     reserved: int | None = None
     reserved_t: float = 0.0
     consuming: Consuming | None = None
+    # Of the tasks that it was seen to run or hold.
+    routing_keys: set[str] = field(default_factory=set)
 
     @property
     def queues(self) -> frozenset[str]:
         return frozenset((self.listed and self.listed.queues) or ())
 
     def add_reply(self, method: str, facts: Facts, t: float) -> None:
+        if facts.tasks:
+            self.routing_keys.update(facts.tasks.by_queue)
         if method == "active_queues":
             self.listed = facts
         elif method == "registered":

@@ -6,7 +6,7 @@ import threading
 import pytest
 from kombu import Exchange, Queue
 
-from ..support.probe import alarms
+from ..support.probe import alarms, found
 from ..support.waiting import until
 from . import staging
 from .staging import full, is_redis, launch, node, ping_all, pools, with_all_sources
@@ -170,8 +170,17 @@ def test_the_only_worker_of_a_queue_drains(broker, pool, new_fleet, probe):
     launch(fleet, "other", pool)
     fleet.wait_ready().hold(10, queue="draining")
     fleet.wait_for(node("draining"), "started", 1)
+    tap = probe.listen(broker.url)
     draining = fleet.workers[node("draining")]
     draining.process.send_signal(signal.SIGTERM)
     until(lambda: "Warm shutdown" in draining.log.read_text(), "the shutdown to begin")
+    if pool != "gevent":
+        # `doctor` does not hear this goodbye. A full gevent pool says it only at the very end.
+        tap.wait_for('"kind":"worker_gone"', where="recording")
+    staging.wait_until_listed(broker, "draining", lambda q: q.get("messages_unacknowledged"))
+    assert alarms(probe.doctor(broker.url, *with_all_sources(broker))) == []
+
+    draining.kill()
+    staging.wait_until_listed(broker, "draining", lambda q: not q["messages_unacknowledged"])
     report = probe.doctor(broker.url, *with_all_sources(broker))
-    assert alarms(report) == []
+    assert [one["subject"] for one in found(report, "unconsumed-queue")] == ["draining"]

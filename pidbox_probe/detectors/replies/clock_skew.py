@@ -16,7 +16,7 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from ...accounting.clocks import Clock
-from ...accounting.health import is_gone
+from ...accounting.gone import is_gone
 from ...accounting.occurrences import between
 from ...accounting.snapshot import Snapshot
 from ...protocol.looks import DRIFT_S

@@ -7,7 +7,7 @@ worker answers, reconnects or is gone.
 
 from collections.abc import Iterator
 
-from ...accounting.health import is_gone
+from ...accounting.gone import is_gone
 from ...accounting.occurrences import between
 from ...accounting.snapshot import Snapshot
 from ...protocol.text import shell

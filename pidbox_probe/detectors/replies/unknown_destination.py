@@ -34,6 +34,9 @@ class UnknownDestination(Detector):
             command = call.command
             if command is None or reach.unnamed or reach.workers.issuperset(command.to.destination):
                 continue
+            # Our later questions go to those that answered, of which one may just have left.
+            if call.origin == Source.INQUIRY and command.method != "ping":
+                continue
             if is_near_a_gap(call, command, self.calls):
                 continue
             accounted_for = reach.workers | call.repliers

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
-from ...accounting.health import is_gone
+from ...accounting.gone import is_gone
 from ...accounting.occurrences import between
 from ...accounting.snapshot import Snapshot
 from ...bounded import Recent

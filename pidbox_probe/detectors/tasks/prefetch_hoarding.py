@@ -22,7 +22,16 @@ class PrefetchHoarding(Detector):
     most_listed = 20
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
+        stuck = {
+            name
+            for one in snapshot.health.stuck
+            if one.fault.is_named and not one.has_ended
+            for name in one.fault.workers
+        }
         for one in sorted(snapshot.imbalances, key=lambda one: -one.held):
+            # A stuck worker would not run the tasks either.
+            if stuck.issuperset(one.idle):
+                continue
             work = one.work
             is_passing = snapshot.looks > 1 and not one.lasting
             row = snapshot.workers.get(one.worker)

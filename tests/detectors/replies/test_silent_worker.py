@@ -2,7 +2,7 @@ import pytest
 
 from pidbox_probe.events import Bindings, Gap, WorkerSeen
 
-from ...support.made import FLEET, T0, answered, command, findings, reply
+from ...support.made import FLEET, T0, answered, command, findings, heartbeats, reply
 
 ID = "silent-worker"
 
@@ -66,3 +66,11 @@ def test_redis_may_show_that_one_is_silent_and_not_which():
     listed = Bindings(T0 + 1, "publish", "_kombu.binding.celery.pidbox", ("w@x", "w@y"), 1)
     [finding] = findings(ID, [listed])
     assert finding.subject == "1 of w@x, w@y"
+
+
+def test_a_worker_that_has_only_just_announced_itself():
+    def missed(t):
+        beats = [WorkerSeen(T0 + 10, "heartbeat", "w@a", starting=True), *heartbeats("w@a", 12, 60)]
+        return findings(ID, [*beats, command(t, ticket="x", source="inquiry")])
+
+    assert (len(missed(10.1)), len(missed(30))) == (0, 1)

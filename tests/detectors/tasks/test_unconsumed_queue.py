@@ -3,7 +3,7 @@ import pytest
 from pidbox_probe.events import WorkerSeen
 
 from ...support.made import T0, findings, heartbeats
-from ..visits import Worker, look, on_rabbitmq, on_redis, visit
+from ..visits import Worker, look, on_rabbitmq, on_redis, ping_reached, visit
 
 WORKERS = [Worker(queue="emails")]
 WAITING = visit(WORKERS, on_rabbitmq("email", ready=3, consumers=0))
@@ -61,3 +61,9 @@ def test_a_doubt_makes_it_info(events):
 def test_it_ends_only_on_evidence(later, is_active):
     [finding] = findings("unconsumed-queue", [*WAITING, *later])
     assert finding.active == is_active
+
+
+def test_what_a_killed_worker_held_is_no_sign_of_draining():
+    killed = ping_reached(9, 1, ("w@a", "w@killed"))
+    events = [killed, *heartbeats("w@a", 0, 20), *visit(WORKERS, on_redis("email", 3, unacked=1))]
+    assert severities(events) == ["error"]
