@@ -1,10 +1,14 @@
-"""The peer of `probe listen`: a kombu consumer that only decodes. Usage: URL COUNT"""
+"""The peer of `probe listen`: a kombu consumer that only decodes.
+
+Usage: URL COUNT [EXCHANGE KEY]
+"""
 
 import sys
 
 import kombu
 
-queue = kombu.Queue("peer", kombu.Exchange("celery.pidbox", no_declare=True), exclusive=True)
+exchange, key = sys.argv[3:] or ("celery.pidbox", "")
+queue = kombu.Queue("peer", kombu.Exchange(exchange, no_declare=True), key, exclusive=True)
 left = int(sys.argv[2])
 
 

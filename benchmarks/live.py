@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import amqp
+
 from tests.support import raw
 from tests.support.fleet import ALPHA
 from tests.support.waiting import until
@@ -15,6 +17,9 @@ from tests.support.waiting import until
 from .measure import BIN, PROBE, cpu_of, memory_mb, middle
 
 FLOOD = 30_000
+WORKERS = 2000
+ROUNDS = 15
+HEARTBEAT_S = 2.0
 
 
 def flood(vhost, count):
@@ -64,6 +69,66 @@ def listen(bench):
             flood(vhost, FLOOD)
             costs.append(run.cost())
         recorded(bench, FLOOD)
+    bench.say("probe listen -o", middle(ours))
+    bench.say("a kombu consumer that only decodes", middle(peer))
+    bench.check("CPU, ours over the peer's", middle(ours).cpu_s / middle(peer).cpu_s, 1.5)
+
+
+def send_heartbeats(channel, names):
+    """At Celery's pace, from workers that all gossip."""
+    began = time.monotonic()
+    for number in range(ROUNDS * len(names)):
+        time.sleep(max(began + number * HEARTBEAT_S / len(names) - time.monotonic(), 0))
+        name = names[number % len(names)]
+        body = {
+            "hostname": name,
+            "utcoffset": 0,
+            "pid": 1,
+            "clock": 2 * number + 1,
+            "freq": HEARTBEAT_S,
+            "active": 0,
+            "processed": 0,
+            "loadavg": [0.5, 0.5, 0.5],
+            "sw_ident": "py-celery",
+            "sw_ver": "5.7.0",
+            "sw_sys": "Linux",
+            "timestamp": time.time(),
+            "type": "worker-heartbeat",
+        }
+        message = amqp.Message(
+            json.dumps(body),
+            content_type="application/json",
+            content_encoding="utf-8",
+            application_headers={"hostname": name},
+        )
+        channel.basic_publish(message, "celeryev", "worker.heartbeat")
+
+
+def heartbeats(bench):
+    """the heartbeats of 2,000 simulated workers for 30 s, recorded"""
+    vhost = new_vhost(bench)
+    names = [f"celery@pod-{number}" for number in range(WORKERS)]
+    count = ROUNDS * WORKERS
+    tap = (PROBE, "listen", "-b", vhost.url, "-o", "beats.jsonl", "--force")
+    script = Path(__file__).with_name("kombu_consumer.py")
+    consumer = (sys.executable, script, vhost.url, count, "celeryev", "worker.#")
+    ours = []
+    peer = []
+    with vhost.channel() as channel:
+        channel.exchange_declare("celeryev", "topic", auto_delete=False)
+        for name in names:
+            channel.queue_declare(f"{name}.celery.pidbox", durable=True, auto_delete=False)
+        for _ in range(3):
+            # Both hear the same heartbeats, so a change in the machine's speed falls on each alike.
+            tapping = bench.start(*tap).listening()
+            consuming = bench.start(*consumer).listening()
+            send_heartbeats(channel, names)
+            peer.append(consuming.cost())
+            tapping.process.send_signal(signal.SIGINT)
+            ours.append(tapping.cost())
+    report = subprocess.check_output([PROBE, "report", bench.folder / "beats.jsonl", "--json"])
+    events = json.loads(report)["events"]
+    assert (events["worker_events"], events["gossip_deliveries"]) == (count, count * WORKERS)
     bench.say("probe listen -o", middle(ours))
     bench.say("a kombu consumer that only decodes", middle(peer))
     bench.check("CPU, ours over the peer's", middle(ours).cpu_s / middle(peer).cpu_s, 1.5)

@@ -16,7 +16,7 @@ from celery import Celery
 from kombu.exceptions import KombuError
 
 from ..errors import Lost, ProbeError
-from ..events import Delivery, Event, Mailbox, QueueDepth, Reply, Undecoded
+from ..events import Delivery, Event, Mailbox, QueueDepth, Reply, Source, Undecoded, WorkerSeen
 from ..protocol import names, pidbox
 from ..protocol.masking import mask_text
 from ..protocol.text import clip
@@ -25,7 +25,7 @@ from .venue import Venue
 from .worker import SOURCE
 
 PATIENCE_S = 30.0
-_NOTED = msgspec.json.Decoder(Delivery | Reply | Undecoded | Mailbox)
+_NOTED = msgspec.json.Decoder(Delivery | Reply | Undecoded | Mailbox | WorkerSeen)
 
 
 class Fleet:
@@ -38,6 +38,8 @@ class Fleet:
         self.seen: list[Event] = []
         # What the tap took from the exchange, as kombu gave it.
         self.tapped: list[Any] = []
+        # The copies of heartbeats that workers received.
+        self.gossip: list[WorkerSeen] = []
         self._journal = folder / "journal"
         self._read_bytes = 0
         self._journal.touch()
@@ -107,12 +109,22 @@ class Fleet:
             file.seek(self._read_bytes)
             whole, newline, _ = file.read().rpartition(b"\n")
         self._read_bytes += len(whole + newline)
-        self.seen += _NOTED.decode_lines(whole)
+        for event in _NOTED.decode_lines(whole):
+            (self.gossip if event.source == Source.GOSSIP else self.seen).append(event)
 
     def start(
-        self, *workers: str, pool: str = "solo", mingle: bool = False, **settings: Any
+        self,
+        *workers: str,
+        pool: str = "solo",
+        mingle: bool = False,
+        gossip: bool = False,
+        heartbeats: bool = False,
+        **settings: Any,
     ) -> None:
         flags = ["-P", pool, "-c", "1", *([] if mingle else ["--without-mingle"])]
+        flags += [] if gossip else ["--without-gossip"]
+        flags += ["--heartbeat-interval", "1"] if heartbeats else ["--without-heartbeat"]
+        seen_before = len(self.seen)
         for name in workers:
             with (self._folder / f"{name}.log").open("wb") as log:
                 # A session of its own keeps Ctrl-C away, so that the lesson ends it in order.
@@ -134,10 +146,10 @@ class Fleet:
             assert process.stdin
             process.stdin.write(json.dumps(orders).encode() + b"\n")
             process.stdin.flush()
-        self.until(lambda: self._ready() >= set(workers), "the workers to start")
+        self.until(lambda: self._ready(seen_before) >= set(workers), "the workers to start")
 
-    def _ready(self) -> set[str]:
-        return {event.worker for event in self.seen if isinstance(event, Mailbox)}
+    def _ready(self, since: int) -> set[str]:
+        return {event.worker for event in self.seen[since:] if isinstance(event, Mailbox)}
 
     def stop(self, *workers: str) -> None:
         for name in workers:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..events import Command, Delivery, Event, Reply
+from ..events import Command, Delivery, Event, Reply, WorkerSeen
 from ..inquiry.ping import ping
 from ..protocol import names
 from ..protocol.text import counted, duration, size, some
@@ -126,6 +126,50 @@ def liveness(stage: Stage) -> None:
     stage.say(f"{n} pings made {_deliveries(stage.observe(0, n, n))}. No bystander got one.")
 
 
+def gossip(stage: Stage) -> None:
+    fleet = stage.fleet
+    stage.say(
+        f"Starting 2 real Celery workers that gossip, as is the default: {ALPHA}, {BETA}.", "dim"
+    )
+    fleet.start(ALPHA, BETA, gossip=True, heartbeats=True)
+    stage.ask("They have no tasks. Each sends one heartbeat. How many deliveries is that?")
+    stage.say(f"{_round_of_heartbeats(stage, 2)}: each worker gets every one, even its own.")
+    stage.ask(f"Now {GAMMA} and {DELTA} join. How many deliveries for twice the workers?")
+    fleet.start(GAMMA, DELTA, gossip=True, heartbeats=True)
+    stage.say(
+        f"{_round_of_heartbeats(stage, 4)}: N workers make N x N. By default there is a round "
+        "every 2 s, so 140 idle workers make 9,800 deliveries a second."
+    )
+    stage.show("celery worker --without-gossip")
+    stage.ask("All four start again with this flag. How many now?")
+    fleet.stop(*WORKERS)
+    fleet.start(*WORKERS, heartbeats=True)
+    stage.say(
+        f"{_round_of_heartbeats(stage, 0)}. Flower would still get the heartbeats, and tasks need "
+        "no gossip. With a few workers it is harmless; with dozens it is most of the control "
+        "plane. `probe listen --duration 60` gives the bill for your own fleet."
+    )
+
+
+def _round_of_heartbeats(stage: Stage, gossiping: int) -> str:
+    """Follows each worker's next heartbeat, until all have sent one more."""
+    fleet = stage.fleet
+    stage.observe(0, 0, 0)
+    seen_before = len(fleet.seen)
+
+    def sent_by(worker: str) -> list[WorkerSeen]:
+        return [one for one in _only(WorkerSeen, fleet.seen[seen_before:]) if one.worker == worker]
+
+    fleet.until(lambda: all(len(sent_by(name)) > 1 for name in fleet.workers), "heartbeats")
+    followed = {(name, sent_by(name)[0].sent_t) for name in fleet.workers}
+
+    def copies() -> int:
+        return sum((copy.worker, copy.sent_t) in followed for copy in fleet.gossip)
+
+    fleet.until(lambda: copies() >= gossiping * len(followed), "the gossip")
+    return f"{len(followed)} heartbeats made {counted(copies(), 'delivery', 'deliveries')}"
+
+
 def mingle(stage: Stage) -> None:
     fleet = stage.fleet
     _start(stage, ALPHA, BETA)
@@ -187,5 +231,5 @@ def _take_tasks(stage: Stage, worker: str, which: str, settings: dict[str, Any])
 
 
 SCENES: dict[str, Callable[[Stage], None]] = {
-    scene.__name__: scene for scene in (fanout, replies, liveness, mingle, prefetch)
+    scene.__name__: scene for scene in (fanout, replies, liveness, gossip, mingle, prefetch)
 }

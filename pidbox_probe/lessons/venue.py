@@ -30,10 +30,12 @@ class Venue(NamedTuple):
 def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Iterator[Venue]:
     namespace = f"probe-lesson-{uuid.uuid4().hex[:8]}" if url else "celery"
     queues = [f"{namespace}.{which}" for which in QUEUES]
-    exchanges = [names.exchange(namespace), names.reply_exchange(namespace), *queues]
+    events = f"{namespace}.events"
+    exchanges = [names.exchange(namespace), names.reply_exchange(namespace), events, *queues]
     settings = {
         "control_exchange": namespace,
-        "event_exchange": f"{namespace}.events",
+        "event_exchange": events,
+        "event_queue_prefix": events,
         "task_default_queue": queues[0],
         "broker_connection_retry_on_startup": False,
     }
@@ -46,7 +48,6 @@ def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Itera
         broker = replace(broker, options={"global_keyprefix": f"{namespace}:"})
     settings |= {"broker_url": url, "broker_transport_options": broker.options}
     queues += [names.mailbox(worker, namespace) for worker in workers]
-    exchanges.append(f"{namespace}.events")
     # Done first too, as the check that it can be done at the end.
     _remove(broker, queues, exchanges)
     try:

@@ -25,7 +25,7 @@ from pidbox_probe.files.inputs import Inputs
 from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.protocol import bodies, celeryev, messages, pidbox
 from pidbox_probe.reports.call_log import Sample
-from pidbox_probe.views import charts, document, lines, text_tables
+from pidbox_probe.views import call_list, charts, document, lines, summary, text_tables
 
 from ..support import made, wire
 from ..support.probe import ROOT, SAMPLES
@@ -47,11 +47,12 @@ def digest(events):
         msgspec.json.decode(msgspec.json.encode(event), type=type(event))
     snapshot, findings, _ = pipeline.finish()
     json.loads(document.document(snapshot, findings))
+    summary.summary(snapshot, findings, False)
     text_tables.everything(snapshot)
     for chart in (charts.fanout, charts.matrix, charts.latency, charts.tasks):
         chart(snapshot)
     charts.load(snapshot, sample)
-    charts.calls(snapshot, sample)
+    call_list.calls(snapshot, sample.entries)
     assert all(line.isprintable() for line in (*text.take(), *as_json.take()))
 
 

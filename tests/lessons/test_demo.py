@@ -10,9 +10,10 @@ from ..support.probe import counts
 from ..support.waiting import until
 
 OUTCOMES = {
-    "fanout": ["3 received it, and 1 answered: celery@alpha", "routing key ''", "discarded 2 of 3"],
-    "replies": ["2 replies carried this one", "ping celery@nobody: None", "late-reply"],
+    "fanout": ["3 received it, and 1 answered: celery@alpha", "routing key ''"],
+    "replies": ["2 replies carried this one", "ping celery@nobody: None", "did answer"],
     "liveness": ["4 pings made 16 deliveries"],
+    "gossip": ["2 heartbeats made 4 del", "4 heartbeats made 16 del", "4 heartbeats made 0 del"],
     "mingle": ["2 peers each sent their whole list of 2,000 revoked ids"],
     "prefetch": ["1 active, 4 reserved, 1 ready", "1 active, 0 reserved, 5 ready"],
 }

@@ -66,7 +66,8 @@ def test_tls_points_to_listen(vhost, certificates, probe):
     with Capture(port, probe.folder / "c.pcap") as path:
         probe("ping", ALPHA, "-b", f"amqps://127.0.0.1:{port}/{vhost.name}?{query}", status=1)
     said = probe("report", path).stdout
-    assert said.startswith("0 commands") and "TLS" in said and "probe listen" in said
+    assert said.startswith("WARNING: Nothing could be checked")
+    assert "TLS" in said and "probe listen" in said
 
 
 def test_every_way_to_settle_a_delivery(rabbitmq, probe):
