@@ -7,4 +7,5 @@ LESSONS = {
     "gossip": "N idle workers send heartbeats. How many deliveries is each round?",
     "mingle": "What does a starting worker ask the others, and what does that cost?",
     "prefetch": "One worker with one slot meets six long tasks. How many does it take?",
+    "stuck": "A worker answers a ping and takes no tasks. What gives it away?",
 }

@@ -10,6 +10,7 @@ from ..inquiry.ping import ping
 from ..protocol import names
 from ..protocol.text import counted, duration, size, some
 from .stage import Stage
+from .stuck import stuck
 
 WORKERS = ALPHA, BETA, GAMMA, DELTA = tuple(
     f"celery@{n}" for n in ("alpha", "beta", "gamma", "delta")
@@ -231,5 +232,5 @@ def _take_tasks(stage: Stage, worker: str, which: str, settings: dict[str, Any])
 
 
 SCENES: dict[str, Callable[[Stage], None]] = {
-    scene.__name__: scene for scene in (fanout, replies, liveness, gossip, mingle, prefetch)
+    scene.__name__: scene for scene in (fanout, replies, liveness, gossip, mingle, prefetch, stuck)
 }

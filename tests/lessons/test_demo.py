@@ -16,6 +16,7 @@ OUTCOMES = {
     "gossip": ["2 heartbeats made 4 del", "4 heartbeats made 16 del", "4 heartbeats made 0 del"],
     "mingle": ["2 peers each sent their whole list of 2,000 revoked ids"],
     "prefetch": ["1 active, 4 reserved, 1 ready", "1 active, 0 reserved, 5 ready"],
+    "stuck": ["2 of 2 passed", "celery@alpha is not-consuming", "celery@beta passes, since a rate"],
 }
 
 

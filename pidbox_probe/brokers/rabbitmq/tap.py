@@ -52,6 +52,9 @@ EVENTS = "amq.rabbitmq.event"
 TICK_S = 1.0
 # In a cluster only some nodes may trace. This keeps the status from flapping.
 TRACE_STEADY_S = 5.0
+# Waking for a heartbeat costs more than reading it. So in a large fleet, reads are this far apart.
+GATHER_S = 0.005
+GATHER_FROM_HEARTBEATS_A_TICK = 300
 BOUND = 200
 # How many ticks pass before a source is bound again, by how the last try ended.
 RETRY_TICKS = {
@@ -95,6 +98,9 @@ class RabbitSession(Session):
         self._is_tracing = False
         self._untraced_at = 0.0
         self._ticks = 0
+        self._heartbeats_this_tick = 0
+        self._gathers = False
+        self._read_at = 0.0
         self._ticked = time.time()
         self._commands = 0
         self._commands_witnessed = 0
@@ -238,6 +244,7 @@ class RabbitSession(Session):
             self._on_queue_created(t, headers)
         elif news := celeryev.heartbeat(t, Source.HEARTBEAT, message):
             self.events.append(news)
+            self._heartbeats_this_tick += 1
             if self._alarm:
                 self._alarm.on_published(t)
             if isinstance(news, WorkerSeen):
@@ -326,6 +333,9 @@ class RabbitSession(Session):
             self._doubt = None
 
     def poll(self, timeout_s: float) -> None:
+        if self._gathers:
+            time.sleep(max(self._read_at + GATHER_S - time.monotonic(), 0))
+            self._read_at = time.monotonic()
         self._link.pump(timeout_s)
         now = time.time()
         if self._list:
@@ -335,6 +345,8 @@ class RabbitSession(Session):
             self.events += self._task_sampler.news()
         if abs(now - self._ticked) >= TICK_S:
             self._ticks += 1
+            self._gathers = self._heartbeats_this_tick >= GATHER_FROM_HEARTBEATS_A_TICK
+            self._heartbeats_this_tick = 0
             self._queue.ack()
             self._check_loss(now)
             self._rebind(now)

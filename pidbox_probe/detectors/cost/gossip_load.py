@@ -30,7 +30,8 @@ class GossipLoad(Detector):
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
         events = snapshot.events
-        if not events.gossip.messages:
+        # A doctor's visit is about faults, and leaves the load to `listen`.
+        if snapshot.health.looks or not events.gossip.messages:
             return
         gossiping = round(scale.gossiping_workers(snapshot) or 0)
         if since > snapshot.start:
