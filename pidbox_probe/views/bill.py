@@ -136,7 +136,7 @@ def sentences(s: Snapshot) -> str:
     cpu_s = s.events.gossip.messages * scale.gossip_cpu_s(s)
     cpu_s += (s.totals.deliveries_known or 0) * scale.COMMAND_CPU_S
     said += f". Reading them takes the workers {_cores(cpu_s / watched_s)}."
-    return " ".join(filter(None, [said, _start_ups(s, watched_s), _harmless_until(s, total)]))
+    return " ".join(filter(None, [said, _harmless_until(s, total), _start_ups(s, watched_s)]))
 
 
 def _start_ups(s: Snapshot, watched_s: float) -> str:

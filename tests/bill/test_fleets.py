@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import amqp
 import pytest
@@ -136,3 +137,21 @@ def test_no_flood_of_events_pushes_a_command_out(key, vhost, new_fleet, probe):
             channel.basic_publish_confirm(message, "celeryev", key)
     tap.send(signal.SIGCONT)
     assert tap.report()["totals"]["commands"] == 1
+
+
+@pytest.mark.full
+def test_a_flood_of_task_events_is_sampled(broker, new_fleet, probe):
+    fleet = new_fleet(broker.url).start(ALPHA)
+    tap = probe.listen(broker.url)
+    count = 60_000
+    with fleet.client() as app, app.events.default_dispatcher() as dispatcher:
+        began = time.monotonic()
+        for number in range(count):
+            time.sleep(max(began + number / 2000 - time.monotonic(), 0))
+            dispatcher.send("task-started", uuid=number)
+    events = tap.report()["events"]
+    print(f"counted {events['task_events']} of {count} in {time.monotonic() - began:.0f} s")
+    assert events["task_events"] == pytest.approx(count, rel=0.25)
+    # On a slow machine the sender may stay below RabbitMQ's allowance.
+    is_sampled = events["coverage_by_figure"]["task_events"] == "inferred"
+    assert is_sampled or (broker.url.startswith("amqp") and events["task_events"] == count)

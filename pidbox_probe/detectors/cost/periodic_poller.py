@@ -8,7 +8,7 @@ pattern:
 | Flower | `enable_events` every 5 s |
 | an exporter | `stats` and `active_queues`, at one period |
 | celery-insights | those, with `active`, `registered`, `scheduled` and `reserved` |
-| probe doctor | the questions of `probe doctor --watch` |
+| probe doctor | the questions of `doctor --watch` |
 | a liveness probe | `ping` to one worker |
 | an unaddressed liveness probe | `ping` to all, from a new process each time |
 """

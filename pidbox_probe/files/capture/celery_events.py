@@ -27,14 +27,21 @@ Receiver = Literal["gossip", "monitor", "unplaced"] | None
 REPORT_S = 1.0
 # Enough for the copies of an event to pass, at thousands of events a second.
 REMEMBERED = 20_000
-MAX_SENDERS = 10
+# How many task events of each second are opened for their sender's name.
+EXAMPLES = 10
+
+
+def _body(read: Callable[[Wire], Message], wire: Wire) -> bytes:
+    # AMQP's content has its body apart, which spares decoding the properties.
+    return wire[1] if isinstance(wire, tuple) else read(wire).body
 
 
 class CeleryEvents:
     def __init__(self, events: list[Event]) -> None:
         self._events = events
-        # By the hash of an event: the size of its body, and whether its publish was seen.
-        self._seen: Recent[int, tuple[int, bool]] = Recent(REMEMBERED)
+        # By the hash of an event: whether its publish was seen. A full table becomes the older one.
+        self._seen: dict[int, bool] = {}
+        self._seen_before: dict[int, bool] = {}
         self._exchanges: Recent[str, None] = Recent(100)
         self._sums: Counter[str] = Counter()
         self._senders: set[str] = set()
@@ -57,13 +64,13 @@ class CeleryEvents:
         if t >= self._due_t:
             self.report(t)
         peers.worker_event_bytes += size
-        message, body_bytes = self._sight(read, wire, is_publish=receiver is None)
+        body = _body(read, wire)
         if receiver:
             self._sums[receiver] += 1
-            self._sums["copy_bytes"] += body_bytes
-        if message:
+            self._sums["copy_bytes"] += len(body)
+        if self._is_new(body, is_publish=receiver is None):
             source = Source.GOSSIP if receiver else Source.HEARTBEAT
-            if news := celeryev.heartbeat(t, source, message):
+            if news := celeryev.heartbeat(t, source, read(wire)):
                 self._events.append(news)
             else:
                 self._sums["other_worker_events"] += 1
@@ -85,35 +92,29 @@ class CeleryEvents:
         if t >= self._due_t:
             self.report(t)
         peers.task_event_bytes += size
-        message, body_bytes = self._sight(read, wire, is_publish)
+        body = _body(read, wire)
+        sums = self._sums
         if not is_publish:
             peers.gets_task_events = True
-            self._sums["task_copies"] += 1
-            self._sums["copy_bytes"] += body_bytes
-        if message:
-            self._sums["task_events"] += 1
-            self._sums["task_bytes"] += body_bytes
-            sender = values.name(message.headers.get("hostname"))
-            if sender and len(self._senders) < MAX_SENDERS:
+            sums["task_copies"] += 1
+            sums["copy_bytes"] += len(body)
+        if self._is_new(body, is_publish):
+            sums["task_events"] += 1
+            sums["task_bytes"] += len(body)
+            is_example = sums["task_events"] <= EXAMPLES
+            if is_example and (sender := values.name(read(wire).headers.get("hostname"))):
                 self._senders.add(sender)
 
-    def _sight(
-        self, read: Callable[[Wire], Message], wire: Wire, is_publish: bool
-    ) -> tuple[Message | None, int]:
-        """The message if it has yet to be counted, and the size of its body."""
-        # RabbitMQ may reorder the properties, so of AMQP's content only the body is the same.
-        key = hash(wire[1] if isinstance(wire, tuple) else wire)
-        if seen := self._seen.find(key):
-            body_bytes, was_published = seen
-            if not is_publish:
-                return None, body_bytes
-            if not was_published:
-                self._seen[key] = (body_bytes, True)
-                return None, body_bytes
-        message = read(wire)
-        body_bytes = message.dropped_bytes or len(message.body)
-        self._seen[key] = (body_bytes, is_publish)
-        return message, body_bytes
+    def _is_new(self, body: bytes, is_publish: bool) -> bool:
+        key = hash(body)
+        was_published = self._seen.get(key, self._seen_before.get(key))
+        if was_published is None or is_publish:
+            if len(self._seen) >= REMEMBERED:
+                self._seen_before = self._seen
+                self._seen = {}
+            self._seen[key] = is_publish
+        # A copy can be captured ahead of its publish. A second publish is a second event.
+        return was_published is None or (is_publish and was_published)
 
     def report(self, t: float, is_last: bool = False) -> None:
         began_t = t if self._began_t is None else self._began_t
