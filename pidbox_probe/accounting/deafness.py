@@ -10,17 +10,24 @@ subscribes. So it takes the broker's word that a worker cannot hear, with heartb
 A worker that starts or reconnects is in such a state for a moment, so each has a time to outlast.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..bounded import Recent
 from ..calls.roster import MAX_WORKERS
 from ..events import Bindings, Mailbox, Record, Source, WorkerSeen
 from ..protocol.looks import Look
+from .clocks import Clock
 
 # A tap reads the bindings again within 10 s.
 OUTLAST_TAP_S = 12.0
 OUTLAST_PING_S = 0.5
 RECENT_PERIODS = 2.5
+
+_NOT_REACHED = "Redis had no subscription of its to deliver a ping to"
+_NO_PATTERN = "nothing on Redis subscribes to commands"
+_NO_MAILBOX = "it has lost its mailbox"
+_NO_CONNECTION = "no connection to Redis subscribes to commands or asks for tasks"
 
 
 class Deaf(Record, frozen=True):
@@ -40,8 +47,10 @@ class _Suspicion(NamedTuple):
 
 
 class Deafness:
-    def __init__(self) -> None:
-        self._beats: Recent[str, WorkerSeen] = Recent(MAX_WORKERS)
+    """`clocks` have each worker's latest heartbeat."""
+
+    def __init__(self, clocks: Mapping[str, Clock]) -> None:
+        self._clocks = clocks
         # The process that each mailbox was last seen with.
         self._mailbox_pids: Recent[str, int | None] = Recent(MAX_WORKERS)
         self._unbound: set[str] = set()
@@ -52,12 +61,14 @@ class Deafness:
         self._beating_at_ping: set[str] = set()
 
     def on_heartbeat(self, seen: WorkerSeen) -> None:
-        self._beats[seen.worker] = seen
         if seen.starting:
             self._beating_at_ping.discard(seen.worker)
             self.on_hearing(seen.worker)
         elif self._suspicions:
             self._confirm(seen)
+
+    def _latest(self, worker: str) -> WorkerSeen | None:
+        return self._clocks[worker].latest if worker in self._clocks else None
 
     def _confirm(self, seen: WorkerSeen) -> None:
         suspicion = self._suspicions.find(seen.worker)
@@ -78,11 +89,11 @@ class Deafness:
         old = self._suspicions.get(worker)
         if old is None or t + outlast_s < old.certain_t:
             self._suspicions[worker] = _Suspicion(sign, t, t + outlast_s)
-        if seen := self._beats.get(worker):
+        if seen := self._latest(worker):
             self._confirm(seen)
 
     def _is_beating(self, worker: str, t: float) -> bool:
-        seen = self._beats.get(worker)
+        seen = self._latest(worker)
         return bool(seen and not seen.starting and t - seen.t < RECENT_PERIODS * seen.period_s)
 
     def on_bindings(self, bindings: Bindings) -> None:
@@ -96,12 +107,15 @@ class Deafness:
             for name in bindings.workers:
                 self._suspect(name, _NO_PATTERN, bindings.t, OUTLAST_TAP_S)
         else:
-            for name in [n for n, one in self._suspicions.items() if one.sign == _NO_PATTERN]:
-                self.on_hearing(name)
+            # The new subscriber may be another worker, so only a mere suspicion is dropped.
+            for name, suspicion in list(self._suspicions.items()):
+                deaf = self.found.get(name)
+                if suspicion.sign == _NO_PATTERN and (deaf is None or deaf.has_ended):
+                    del self._suspicions[name]
 
     def on_mailbox(self, mailbox: Mailbox) -> None:
         name = mailbox.worker
-        seen = self._beats.get(name)
+        seen = self._latest(name)
         if mailbox.exists and mailbox.consumers != 0:
             self._mailbox_pids[name] = seen.pid if seen else None
             self._unbound.discard(name)
@@ -126,11 +140,6 @@ class Deafness:
         # With remote control off, a worker has no binding either, but it asks for tasks.
         if look.pollers and look.pollers.count == look.pollers.subscribers == 0:
             for name in self._unbound:
-                if self._is_beating(name, t) and self._beats[name].active == 0:
-                    self._suspect(name, _NO_CONNECTION, self._beats[name].t, 0)
-
-
-_NOT_REACHED = "Redis had no subscription of its to deliver a ping to"
-_NO_PATTERN = "nothing on Redis subscribes to commands"
-_NO_MAILBOX = "it has lost its mailbox"
-_NO_CONNECTION = "no connection to Redis subscribes to commands or asks for tasks"
+                seen = self._latest(name)
+                if seen and seen.active == 0 and self._is_beating(name, t):
+                    self._suspect(name, _NO_CONNECTION, seen.t, 0)

@@ -103,8 +103,8 @@ class HealthLog(Listener):
         self._doubts: dict[str, str] = {}
         self._overheard: Recent[str, Look] = Recent(MAX_WORKERS)
         self._stuck = StuckLog()
-        self._deafness = Deafness()
         self._clocks: Recent[str, Clock] = Recent(MAX_WORKERS)
+        self._deafness = Deafness(self._clocks)
         self._alarms: deque[BrokerAlarm] = deque(maxlen=KEPT_ALARMS)
         self._others = OtherConsumers(calls)
         self._has_seen_backlogs = False

@@ -47,7 +47,12 @@ class StuckLog:
         self.queues: Recent[str, Unconsumed] = Recent(MAX_FAULTS)
 
     def add_faults(self, first: Look, second: Look, t: float) -> None:
+        named = {key for key, one in self.workers.items() if not one.has_ended}
         for fault in stuck.faults(first, second):
+            # An earlier look may have told which of them it is.
+            known = sum((fault.kind, (name,)) in named for name in fault.workers)
+            if not fault.is_named and known >= fault.count:
+                continue
             key = (fault.kind, fault.workers)
             old = self.workers.get(key)
             began_t = min(first.workers[name].t for name in fault.workers)

@@ -24,7 +24,7 @@ from ..detector import Detector
 from ..finding import Finding, remedy
 
 REVOKE_EXPIRES_S = 10_800.0
-# As many as a worker keeps.
+# A worker forgets the oldest past this many too, so none that matters is lost.
 MAX_TASK_IDS = 50_000
 MAX_IN_REMEDY = 20
 # A worker's first heartbeat and its hello come in either order, within this time.
@@ -64,7 +64,7 @@ class LostRevoke(Detector):
     def __init__(self, calls: CallJoiner) -> None:
         super().__init__(calls)
         # Oldest first: the time and the call of each id's latest revoke.
-        self._revoked: Recent[str, tuple[float, str]] = self.table(MAX_TASK_IDS)
+        self._revoked: Recent[str, tuple[float, str]] = Recent(MAX_TASK_IDS)
         self._processes: Recent[str, _Process] = Recent(MAX_WORKERS)
         self._hellos: Recent[str, float] = Recent(MAX_WORKERS)
         self._losses: Recent[str, _Loss] = self.table(MAX_WORKERS)

@@ -62,3 +62,8 @@ def test_a_near_miss(events):
 def test_it_ends(rest):
     [finding] = findings("deaf-worker", [*visit(1), *rest])
     assert not finding.active
+
+
+def test_a_sibling_that_subscribes_does_not_end_it():
+    [finding] = findings("deaf-worker", [*BEATS, no_pattern(9), no_pattern(50, None)])
+    assert finding.active

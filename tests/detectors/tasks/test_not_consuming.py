@@ -92,3 +92,16 @@ def test_a_near_miss(case):
 def test_it_ends_only_on_evidence(later, is_active):
     [finding] = findings("not-consuming", [*visit([A], on_redis(ready=5)), *later])
     assert finding.active == is_active
+
+
+def test_a_worker_that_was_named_stays_named():
+    named = visit([A, Worker("w@b", starts=1)], on_rabbitmq())
+    unnamed = visit([A, Worker("w@b", started=1)], on_rabbitmq(), t=40)
+    found = findings("not-consuming", [*named, *unnamed])
+    assert [(one.subject, one.active) for one in found] == [("w@a", True)]
+
+
+def test_a_stuck_workers_free_slot_is_no_sign_of_hoarding():
+    workers = [Worker(reserved=0), Worker("w@b", active=1, reserved=4)]
+    assert findings("prefetch-hoarding", visit(workers, on_rabbitmq(consumers=2))) != []
+    assert findings("prefetch-hoarding", visit(workers, on_rabbitmq(ready=1))) == []
