@@ -35,6 +35,7 @@ def launch(fleet, case, pool, *flags, queue=None, **options):
 
 def lose_consumer(broker, fleet, case):
     assert fleet.call("lose_consumer", node(case)) == [{node(case): {"ok": "lost"}}]
+    fleet.wait_for(node(case), "lost", 1)
     if is_redis(broker):
         # Its last BRPOP would still take a task.
         def has_stopped_polling():

@@ -37,6 +37,7 @@ def assert_all_pass(broker, fleet, probe, *flags):
 
 
 @pools
+@pytest.mark.parametrize("broker", ["redis", pytest.param("vhost", marks=full)], indirect=True)
 def test_workers_that_hold_tasks_back(broker, pool, new_fleet, probe):
     fleet = new_fleet(broker.url)
     for case in ("full", "limited"):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from ..support.capture import Capture
 from ..support.probe import alarms, found
 from ..support.waiting import until
 from . import staging
@@ -129,6 +130,8 @@ def test_cancel_consumer_on_every_worker(broker, pool, new_fleet, probe):
     fleet.call("cancel_consumer", arguments={"queue": "celery"})
     if is_redis(broker):
         until(lambda: not any("b" in one["flags"] for one in broker.client.client_list()))
+    staging.wait_until_listed(broker, "celery", lambda queue: queue.get("consumers") == 0)
+    until(lambda: not any(r for one in fleet.call("active_queues") for r in one.values()))
     fleet.nap(5)
     report = probe.doctor(broker.url)
     assert alarms(report) == [("unconsumed-queue", "celery")]
@@ -312,3 +315,23 @@ def test_a_broker_alarm(vhost, resource, setting, low, usual, new_fleet, probe):
     tap.wait_for('"kind":"alarm"', alarms_seen + 1, where="recording")
     [finding] = found(tap.report(), "broker-alarm")
     assert not finding["active"]
+
+
+@full
+def test_a_capture_shows_an_alarm_a_skew_and_a_lost_revoke(vhost, new_fleet, probe):
+    fleet = new_fleet(vhost.url)
+    with Capture(vhost.port, probe.folder / "faults.pcap") as capture:
+        fleet.start(node("old"), pool="threads", fleet_clock_skew_s=120)
+        fleet.call("revoke", arguments={"task_id": "revoked"})
+        fleet.start(node("new"), pool="threads")
+        tap = probe.listen(vhost.url).wait_for('"kind":"worker_seen"', 6, where="recording")
+        vhost.server.ctl("set_vm_memory_high_watermark", "0.0001")
+        try:
+            tap.wait_for("low on memory", where="recording")
+        finally:
+            vhost.server.ctl("set_vm_memory_high_watermark", "0.6")
+    assert alarms(probe.json("report", capture)) == [
+        ("broker-alarm", "low on memory"),
+        ("clock-skew", node("old")),
+        ("lost-revoke", node("new")),
+    ]

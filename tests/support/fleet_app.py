@@ -93,8 +93,14 @@ def start_child(**_):
 def lose_consumer(state):
     """Cancels the task consumer behind Celery's back, so that it still lists its queues."""
     consumer = state.consumer.task_consumer
-    for tag in list(consumer._active_tags.values()):
-        consumer.channel.basic_cancel(tag)
+
+    def cancel():
+        for tag in list(consumer._active_tags.values()):
+            consumer.channel.basic_cancel(tag)
+        note("lost")
+
+    # Under gevent, only the consumer's own greenlet may use its connection.
+    state.consumer.call_soon(cancel)
     return {"ok": "lost"}
 
 
