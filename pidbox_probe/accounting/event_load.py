@@ -61,7 +61,6 @@ class EventLoad(Struct, frozen=True, kw_only=True):
     task_copies: Counted
     bytes: int | None
     task_seconds: float
-    task_senders: tuple[str, ...]
     tasks: int | None
     workers: dict[str, Beating]
     gossip_queues: int
@@ -170,7 +169,7 @@ class EventTally(Listener):
         copies = self._copies
         task_events = counts.task_events or 0
         self._gossip.on_other_events(counts.other_worker_events)
-        self._gossip.task_senders.update(dict.fromkeys(counts.task_senders))
+        self._gossip.on_task_senders(counts.t, counts.task_senders)
         if counts.task_events is not None:
             self._task_events = (self._task_events or 0) + task_events
             self._task_bytes += counts.task_bytes
@@ -214,10 +213,11 @@ class EventTally(Listener):
         )
         if by_clocks is None:
             return (None, None) if unplaced else (gossip, monitor)
+        to_workers = min(max(by_clocks - gossip, 0), unplaced)
+        gossip += to_workers
         if Source.BINDINGS in self._copy_sources:
             gossip = max(by_clocks, min(gossip, by_clocks + quiet_workers * events))
-        to_workers = min(max(by_clocks - gossip, 0), unplaced)
-        return gossip + to_workers, monitor + unplaced - to_workers
+        return gossip, monitor + unplaced - to_workers
 
     def _task_event_copies(self, worker_copies: int | None) -> int | None:
         events = self._task_events or 0
@@ -275,7 +275,6 @@ class EventTally(Listener):
             task_copies=copied[2],
             bytes=None if published[0].bytes is None else all_bytes,
             task_seconds=self._task_seconds,
-            task_senders=tuple(sorted(gossip.task_senders)),
             tasks=gossip.tasks if self._sized_events else None,
             workers=workers,
             gossip_queues=self._gossip_queues(gossiping, quiet_workers),

@@ -14,6 +14,7 @@ A process keeps its flags for life, so the evidence is summed for each process.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from ..bounded import Recent
@@ -26,6 +27,10 @@ EVENTS_A_TASK = 3
 MISSED_BEATS = 3
 # However short the period, a busy host may hold a heartbeat up for this long.
 LATE_S = 3.0
+# Only some task events are opened for their sender, so one may go unnamed for this long.
+SENDER_UNNAMED_S = 30.0
+# When a second's few samples name this many senders, others went unnamed.
+MANY_SENDERS = 8
 
 
 @dataclass(slots=True)
@@ -44,7 +49,9 @@ class Process:
     intervals_behind: int = 0
     events: int = 0
     rise: int = 0
+    # Those that it sent events for. News of that may come later for the last interval's.
     tasks: int = 0
+    last_tasks: int = 0
 
     def is_alive(self, now: float) -> bool:
         is_recent = now - self.last.t <= MISSED_BEATS * self.last.period_s + LATE_S
@@ -76,7 +83,9 @@ class Gossip:
         self.processes: Recent[tuple[str, int | None], Process] = Recent(
             MAX_WORKERS, lambda _, process: self._close(process)
         )
-        self.task_senders: Recent[str, None] = Recent(MAX_WORKERS)
+        # When each was last seen to send a task event, and when many were.
+        self._task_senders: Recent[str, float] = Recent(MAX_WORKERS)
+        self._many_senders_t = -inf
         # Those whose gossip queue a capture showed.
         self.bound: Recent[str, None] = Recent(MAX_WORKERS)
         self._latest_pids: Recent[str, int | None] = Recent(MAX_WORKERS)
@@ -100,6 +109,11 @@ class Gossip:
     def on_other_events(self, count: int) -> None:
         self.events += count
 
+    def on_task_senders(self, t: float, workers: tuple[str, ...]) -> None:
+        self._task_senders.update(dict.fromkeys(workers, t))
+        if len(workers) >= MANY_SENDERS:
+            self._many_senders_t = t
+
     def on_goodbye(self, worker: str) -> None:
         process = self.processes.find((worker, self._latest_pids.find(worker)))
         if process and process.events_at_end is None:
@@ -118,6 +132,9 @@ class Gossip:
         else:
             if process:
                 self._close(process)
+            if seen.worker in self._latest_pids:
+                # It may have started again with other flags.
+                self.bound.pop(seen.worker, None)
             self._latest_pids[seen.worker] = seen.pid
             is_early = seen.t - self._watch_began_t <= seen.period_s + LATE_S
             was_there = is_early and not seen.starting
@@ -137,26 +154,36 @@ class Gossip:
         last = process.last
         tasks = max((seen.processed or 0) - (last.processed or 0), 0)
         self.tasks += tasks
-        # Mingle moves the clock of a worker that starts.
-        if seen.clock is None or last.clock is None or last.starting or seen.clock <= last.clock:
+        if seen.clock is None or last.clock is None or seen.clock <= last.clock:
+            return
+        # Mingle moves the clock of a worker that starts, and so does what passed in a gap.
+        if last.starting or not process.is_alive(seen.t):
             return
         process.intervals += 1
         if seen.clock < process.highest_clock_then:
             process.intervals_behind += 1
         # Its own last heartbeat came back to it too.
         process.events += self.events - process.events_then + 1
-        process.rise += seen.clock - last.clock - 1 - (commands - process.commands_then)
-        process.tasks += tasks
+        rise = seen.clock - last.clock - 1 - (commands - process.commands_then)
+        process.rise += rise
+        if process.last_tasks:
+            process.tasks = self._tasks_with_events(process)
+        # A rise this small shows that its task events were off.
+        process.last_tasks = tasks if rise >= tasks else 0
+
+    def _tasks_with_events(self, process: Process) -> int:
+        named_t = max(self._task_senders.find(process.last.worker) or -inf, self._many_senders_t)
+        sends_events = named_t >= process.last.t - SENDER_UNNAMED_S
+        return process.tasks + (process.last_tasks if sends_events else 0)
 
     def gossips(self, process: Process) -> bool | None:
-        name = process.last.worker
-        if name in self.bound:
+        if process.last.worker in self.bound:
             return True
         if not process.intervals:
             return None
         if 2 * process.intervals_behind > process.intervals:
             return False
-        own_events = EVENTS_A_TASK * process.tasks if name in self.task_senders else 0
+        own_events = EVENTS_A_TASK * self._tasks_with_events(process)
         return 2 * (process.rise - own_events) >= process.events
 
     def _events_at_end(self, process: Process) -> int:

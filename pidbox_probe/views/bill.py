@@ -108,7 +108,7 @@ def caveats(s: Snapshot) -> list[str]:
         which = "monitors other than Flower" if has_flower(s) else "any monitors"
         said.append(f"The bill leaves out the copies of events that went to {which}.")
     if events.task_events.basis == "inferred":
-        said.append("There were many task events, so they are scaled up from samples.")
+        said.append("Task events were counted for a part of the time, and scaled up.")
     if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
         said.append("Each worker that was asked is taken to reply. Unseen replies add no bytes.")
     return said

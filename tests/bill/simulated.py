@@ -18,6 +18,7 @@ class Worker:
     gossips: bool = True
     tasks_a_beat: int = 0
     sends_task_events: bool = False
+    task_events_in: range = range(10**9)
     clock: int = 0
     since: int = 0
     until: int = 10**9
@@ -38,6 +39,7 @@ def fleet(workers, seconds=60, commands_a_beat=0, seed=0):
             for n in running:
                 clocks[n].forward()
         senders = [n for n in running if workers[n].sends_task_events and workers[n].tasks_a_beat]
+        senders = [n for n in senders if t in workers[n].task_events_in]
         for n in sorted(running, key=phases.__getitem__):
             processed[n] += workers[n].tasks_a_beat
             for _ in range(3 * workers[n].tasks_a_beat if n in senders else 0):

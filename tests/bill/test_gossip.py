@@ -41,6 +41,20 @@ def test_workers_that_come_and_go_hear_only_their_own_time():
     assert load.gossip_queues == 2
 
 
+@pytest.mark.parametrize("gossips", [True, False])
+@pytest.mark.parametrize("span", [range(20), range(100, 200)])
+def test_task_events_that_are_switched_do_not_change_the_verdict(gossips, span):
+    busy = Worker(gossips, tasks_a_beat=40, sends_task_events=True, task_events_in=span)
+    load = tally(fleet([busy] * 3, seconds=200)[0], until=200).events
+    assert {one.gossip for one in load.workers.values()} == {gossips}
+
+
+def test_what_passed_in_a_gap_is_not_taken_for_gossip():
+    events, _ = fleet([Worker(gossips=False)] * 2, seconds=200, commands_a_beat=2)
+    seen = [event for event in events if not 10 < event.t - T0 < 190]
+    assert tally(seen, until=200).events.gossip.messages == 0
+
+
 def test_one_heartbeat_tells_nothing():
     load = tally(fleet([Worker(), Worker()], seconds=2)[0], until=2).events
     assert (load.worker_events.messages, load.gossip.messages) == (2, None)

@@ -23,6 +23,8 @@ TASK_KEY = "task.#"
 # A little over Celery's heartbeat period.
 ROUTES_WINDOW_S = 2.5
 ROUTES_EVERY_S = 15.0
+# How many traced events a window reads in search of a heartbeat among the task events.
+MAX_SEARCHED = 200
 
 
 class _SampleQueue:
@@ -49,9 +51,13 @@ class _SampleQueue:
         purged = int(self._link.call(self._channel, "queue_purge", self.name).message_count)
         received = self._received
         self._received = 0
-        if received and self._channel.is_open:
-            self._channel.basic_ack(self._last_tag, multiple=True)
+        self.ask_for_more()
         return purged + received
+
+    def ask_for_more(self) -> None:
+        if self._last_tag and self._channel.is_open:
+            self._channel.basic_ack(self._last_tag, multiple=True)
+            self._last_tag = 0
 
 
 class RabbitTaskSampler(TaskSampler):
@@ -131,6 +137,7 @@ class TracedRoutes:
         # Where the latest event of each group went.
         self._routes: dict[str, set[str]] = {}
         self._has_news = False
+        self._left_to_search = 0
 
     def _on_message(self, properties: Any, body: bytes) -> None:
         trace = properties.headers or {}
@@ -142,6 +149,11 @@ class TracedRoutes:
                 named = (queue for queue in queues if isinstance(queue, str))
                 self._routes[group] = {q for q in named if not q.startswith(names.OWN_PREFIX)}
                 self._has_news = True
+            if group == "worker":
+                self._left_to_search = 0
+        if self._queue and self._left_to_search:
+            self._left_to_search -= 1
+            self._queue.ask_for_more()
 
     def tick(self, now: float, is_wanted: bool) -> list[EventQueues]:
         try:
@@ -161,8 +173,9 @@ class TracedRoutes:
     def _open(self, now: float) -> None:
         if self._queue is None:
             self._queue = _SampleQueue(self._link, self._name, ROUTES_BOUND, self._on_message)
-        self._link.attempt("queue_bind", self._name, TRACE, self._key)
         self._routes.pop("task", None)
+        self._left_to_search = MAX_SEARCHED
+        self._link.attempt("queue_bind", self._name, TRACE, self._key)
         self._is_bound = True
         self._due_t = now + ROUTES_WINDOW_S
 

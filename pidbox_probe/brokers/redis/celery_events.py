@@ -101,14 +101,15 @@ class EventBindings:
         return [queues]
 
     def _without_killed_monitors(self, queues: EventQueues, live_workers: int) -> EventQueues:
-        """Each worker and each live monitor has a connection that subscribes by pattern."""
+        """Each live mailbox, gossip queue and monitor has a connection that subscribes by pattern."""
         listed = clients.list_clients(self._server) if self._may_list_clients else None
         if listed is None or len(listed) > clients.MAX_CLIENTS:
             self._may_list_clients = False
             return queues
-        most = max((clients.pollers(self._server, listed).subscribers or 0) - live_workers, 0)
-        return replace(
-            queues,
-            monitors=min(queues.monitors, most),
-            task_monitors=min(queues.task_monitors, most),
-        )
+        live = max((clients.pollers(self._server, listed).subscribers or 0) - live_workers, 0)
+        monitors = max(queues.monitors, queues.task_monitors)
+        if live >= queues.gossip + monitors:
+            return queues
+        # Some were killed, and only the workers' clocks can tell of which kind.
+        unplaced = min(monitors, live)
+        return EventQueues(queues.t, queues.source, gossip=live - unplaced, unplaced=unplaced)
