@@ -139,6 +139,18 @@ def test_no_flood_of_events_pushes_a_command_out(key, vhost, new_fleet, probe):
     assert tap.report()["totals"]["commands"] == 1
 
 
+def test_task_events_do_not_cut_off_a_stopped_tap_on_redis(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA)
+    tap = probe.listen(redis.url)
+    tap.send(signal.SIGSTOP)
+    for _ in range(140):
+        redis.client.publish("/0.celeryev/task.multi", "x" * 500_000)
+    fleet.cast("ping")
+    assert 20e6 < redis.client.info()["used_memory_peak"] < 50e6
+    tap.send(signal.SIGCONT)
+    assert tap.report()["totals"].items() >= {"commands": 1, "gaps": 0}.items()
+
+
 @pytest.mark.full
 def test_a_flood_of_task_events_is_sampled(broker, new_fleet, probe):
     fleet = new_fleet(broker.url).start(ALPHA)

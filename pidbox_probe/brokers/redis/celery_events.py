@@ -101,7 +101,7 @@ class EventBindings:
         return [queues]
 
     def _without_killed_monitors(self, queues: EventQueues, live_workers: int) -> EventQueues:
-        """Each live mailbox, gossip queue and monitor has a connection that subscribes by pattern."""
+        """Each live mailbox, gossip queue and monitor subscribes on a connection of its own."""
         listed = clients.list_clients(self._server) if self._may_list_clients else None
         if listed is None or len(listed) > clients.MAX_CLIENTS:
             self._may_list_clients = False
