@@ -97,6 +97,25 @@ def test_a_lost_consumer_beside_a_healthy_sibling(
 
 
 @full
+def test_the_liveness_check_is_small_and_passes_when_refused(broker, new_fleet, probe):
+    fleet = new_fleet(broker.url)
+    for case in ("lost", "well"):
+        launch(fleet, case, "threads")
+    staging.lose_consumer(broker, fleet.wait_ready(), "lost")
+    fleet.nap(5, queue="lost")
+    fleet.forget()
+    ping_all(probe, broker.url, {"lost": 1})
+    truth = fleet.truth()
+    assert truth[node("lost")]["handled"] == 7
+    if not is_redis(broker):
+        assert truth[node("well")]["received"] == 0
+        return
+    sent = {name.removeprefix("cmdstat_") for name in broker.client.info("commandstats")}
+    assert sent.isdisjoint({"scan", "hscan", "keys", "lindex"})
+    assert "did not show queue" in ping_all(probe, least(broker, "ping"), {"lost": 0})["lost"]
+
+
+@full
 def test_a_stalled_pool_that_has_emptied_its_queue(broker, new_fleet, probe):
     fleet = new_fleet(broker.url)
     launch(fleet, "stalled", "prefork")
@@ -149,10 +168,8 @@ def test_cancel_consumer_on_every_worker(broker, pool, new_fleet, probe):
 def test_plain_amqp_needs_the_queues_name(vhost, new_fleet, probe):
     fleet = new_fleet(vhost.url, task_routes={"nap": {"queue": "mail"}}).start(node("a"))
     fleet.nap(2)
-    text = probe("doctor", "-b", vhost.url).stdout
-    assert "Not checked: unconsumed queues" in text and "--management-url, -A or -Q" in " ".join(
-        text.split()
-    )
+    text = " ".join(probe("doctor", "-b", vhost.url).stdout.split())
+    assert "Not checked: unconsumed queues" in text and "--management-url, -A or -Q" in text
     expected = [("unconsumed-queue", "mail")]
     assert alarms(probe.doctor(vhost.url, "-Q", "mail")) == expected
     assert alarms(probe.json("doctor", "-A", "fleet_app", env=fleet.env())) == expected

@@ -26,6 +26,7 @@ class RabbitSurvey(Survey):
         self._listed = QueueList((), self._namespace, 0)
         self._clients: list[unacked.Client] | None = None
         self._is_queue_list_cut = False
+        self._has_names = bool(broker.queues)
         # The queues that this user may not look at: of workers, and others.
         self._refused: set[str] = set()
         self._refused_others: set[str] = set()
@@ -36,7 +37,11 @@ class RabbitSurvey(Survey):
     def unchecked(self) -> dict[str, str]:
         found = {}
         if self._api is None:
-            found["unconsumed-queue"] = "unless the queue is named: give --management-url, -A or -Q"
+            found["unconsumed-queue"] = (
+                "beyond those that were named: give --management-url"
+                if self._has_names
+                else "unless the queue is named: give --management-url, -A or -Q"
+            )
             found["stalled-pool"] = "while its queue is empty: give --management-url"
             found["stalled-monitor"] = "without --management-url"
         elif self._clients is None:
@@ -126,6 +131,7 @@ class RabbitSurvey(Survey):
     ) -> list[Event]:
         depths = self._listed.depths
         events: list[Event] = []
+        self._has_names |= bool(named)
         self._refused = set()
         for queue in routing_keys:
             look = look_at(self._link, queue)

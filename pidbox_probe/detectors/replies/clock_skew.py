@@ -35,12 +35,8 @@ class ClockSkew(Detector):
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
         clocks = snapshot.health.clocks
-        # The time that was watched is slow to work out, so the roster is asked first.
-        present = {
-            name: clock
-            for name, clock in clocks.items()
-            if name in snapshot.workers and snapshot.workers[name].present
-        }
+        names = self.calls.roster.present(snapshot.end)
+        present = {name: clock for name, clock in clocks.items() if name in names}
         skews = {name: one.skew_s for name, one in present.items() if one.skew_s is not None}
         fleet_s = _fleet_skew_s(list(skews.values()))
         for name, clock in clocks.items():

@@ -32,7 +32,7 @@ MINGLE_S = 30.0
 # A hello that follows the heartbeat does so at once. No alert is raised in between.
 HELLO_FOLLOWS_S = 1.0
 
-NO_MINGLE = "it started without mingle"
+NO_MINGLE = "runs without mingle"
 NO_PEER = "no worker that knew was left to mingle with"
 
 
@@ -139,7 +139,8 @@ class LostRevoke(Detector):
             losses = {
                 name: loss
                 for name, loss in self._losses.items()
-                if loss.why == why and name in snapshot.workers
+                if loss.why == why and self.calls.selection.has_worker(name)
+                if not self.calls.roster.of(name).is_outsider
                 if snapshot.end - loss.first_t >= HELLO_FOLLOWS_S
             }
             lasting = {name: one for name, one in losses.items() if self._lasts(name, oldest_t)}
