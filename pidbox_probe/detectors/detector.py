@@ -59,10 +59,12 @@ class Detector(Listener, ABC):
         seen: Occurrences,
         lasts: bool = False,
         key: str | None = None,
+        title: str | None = None,
     ) -> Finding:
         """One that `lasts` is a state, which is active until something shows that it has ended.
 
-        Give a `key` where the subject may change, or where two findings can share it.
+        Give a `key` where the subject may change, or where two findings can share it, and a
+        `title` where the detector's own would mislead.
         """
         return Finding(
             id=self.id,
@@ -71,7 +73,7 @@ class Detector(Listener, ABC):
             summary=summary,
             evidence=evidence,
             remedy=remedy,
-            title=self.title,
+            title=title or self.title,
             key=f"{self.id}/{key or subject}",
             first_seen=seen.first_t,
             last_seen=seen.last_t,

@@ -70,6 +70,7 @@ class PeriodicPoller(Detector):
                 tuple(one.last_call for one in latest),
             ),
             lasts=latest[0].last_t >= lately,
+            title="A dead worker would pass its check" if name == BLIND_LIVENESS else None,
         )
 
 

@@ -106,7 +106,8 @@ function setUpCalls() {
   });
   document.getElementById("search").oninput = listCalls;
   const { rows, cited } = data.calls;
-  drawCall(rows.find((call) => call.id === cited) ?? rows.find((call) => call.discarded && call.replies) ?? rows[0]);
+  drawCall(rows.find((call) => call.id === cited) ?? rows.find((call) => call.discarded && call.replies)
+    ?? rows.find((call) => call.replies) ?? rows[0]);
   listCalls();
 }
 
