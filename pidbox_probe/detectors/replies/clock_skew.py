@@ -13,8 +13,6 @@ logs has another cause:
 from collections.abc import Iterator, Mapping
 from statistics import median_low
 
-from msgspec.structs import replace
-
 from ...accounting.clocks import Clock
 from ...accounting.gone import is_gone
 from ...accounting.occurrences import between
@@ -66,9 +64,10 @@ class ClockSkew(Detector):
         )
 
     def _our_clock(self, fleet_s: float, clocks: list[Clock]) -> Finding:
-        finding = self.finding(
+        return self.finding(
             "info",
             "this machine",
+            title="This machine's clock differs from the workers'",
             summary=f"The workers agree with each other, and are {_ahead(fleet_s)} the machine "
             "that watched them.",
             evidence={"cause": "our clock", "skew_s": round(-fleet_s, 1)},
@@ -78,7 +77,6 @@ class ClockSkew(Detector):
             ),
             lasts=True,
         )
-        return replace(finding, title="This machine's clock differs from the workers'")
 
     def _blocked(self, clocks: Mapping[str, Clock]) -> Iterator[Finding]:
         timeline = self.calls.timeline
@@ -92,9 +90,10 @@ class ClockSkew(Detector):
             return
         longest_s = max(clock.pause_s for clock in paused.values())
         ends = [clock.pause_end_t for clock in paused.values()]
-        finding = self.finding(
+        yield self.finding(
             "info",
             some(paused),
+            title="A worker's loop was blocked",
             summary=f"Its heartbeats paused for {duration(longest_s)}, and its clock is right. If "
             "it logs drift, it only read its peers' heartbeats late.",
             evidence={
@@ -107,7 +106,6 @@ class ClockSkew(Detector):
             seen=between(min(ends), max(ends)),
             key="(blocked)",
         )
-        yield replace(finding, title="A worker's loop was blocked")
 
     def _time_zones(self, clocks: Mapping[str, Clock]) -> Iterator[Finding]:
         beats = [clock.latest for clock in clocks.values() if clock.latest.utc_offset_h is not None]
@@ -115,9 +113,10 @@ class ClockSkew(Detector):
         zones = {f"UTC{-(beat.utc_offset_h or 0):+d}" for beat in beats}
         if len(zones) < 2:
             return
-        finding = self.finding(
+        yield self.finding(
             "info",
             some(zones),
+            title="The workers are in different time zones",
             summary="Celery takes the difference between the workers' time zones for drift, and "
             "logs it in whole hours.",
             evidence={"cause": "time zones", "zones": sorted(zones)},
@@ -126,7 +125,6 @@ class ClockSkew(Detector):
             lasts=True,
             key="(time zones)",
         )
-        yield replace(finding, title="The workers are in different time zones")
 
 
 def _fleet_skew_s(skews: list[float]) -> float:
