@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..bounded import Recent
+from ..calls.model import Listener
 from ..events import Ack, Closed, Consumer, Event, Handed, Record
 from .histogram import Histogram
 
@@ -123,7 +124,7 @@ class _Consumer:
         )
 
 
-class Consumers:
+class Consumers(Listener):
     def __init__(self) -> None:
         self.by_id: Recent[str, _Consumer] = Recent(MAX_CONSUMERS, self._on_evicted)
         # By queue.
@@ -138,7 +139,7 @@ class Consumers:
         if consumer.info.queue in self._unacked:
             self._unacked[consumer.info.queue] -= consumer.unacked or 0
 
-    def feed(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if type(event) is Consumer:
             consumer = self.by_id.get(event.consumer) or _Consumer(event)
             self.by_id.put(event.consumer, consumer).info = event

@@ -3,13 +3,11 @@
 from ..calls.joiner import CallJoiner
 from ..calls.model import Call, Listener, Settled
 from ..events import (
-    Ack,
     Bindings,
     Connection,
     Coverage,
     Deliveries,
     Event,
-    Handed,
     Packets,
     Reply,
     Source,
@@ -49,7 +47,7 @@ class Tally(Listener):
         self._consumers = Consumers()
         self._traffic = TrafficCounter()
         self._bindings: Bindings | None = None
-        calls.subscribe(self)
+        calls.subscribe(self, self._consumers)
 
     def on_reply(self, call: Call, reply: Reply) -> None:
         if reply.facts:
@@ -58,9 +56,6 @@ class Tally(Listener):
             self._tasks.on_reply(reply.worker, method, reply.facts, reply.t, source)
             self._health.on_facts(call, reply, reply.facts)
 
-    def on_task(self, event: Handed | Ack) -> None:
-        self._consumers.on_task(event)
-
     def on_event(self, event: Event) -> None:
         if type(event) is Connection or type(event) is Packets:
             self._traffic.add(event)
@@ -68,7 +63,6 @@ class Tally(Listener):
             self._bindings = event
         else:
             self._tasks.feed(event)
-            self._consumers.feed(event)
 
     def snapshot(self, unsettled: Settled) -> Snapshot:
         """The calls that are still open are counted as they stand."""
