@@ -9,6 +9,7 @@ import uuid
 from statistics import mode
 
 import pytest
+from celery.app.control import Control
 
 from ..support import raw
 from ..support.brokers import kill_group, spawn
@@ -28,7 +29,10 @@ def severities(report, id):
 
 
 def poll(fleet, period_s, rounds, *calls):
-    """Makes each call once a period, evenly spread. A new thread gives each a new reply key."""
+    """Makes each call once a period, evenly spread.
+
+    As from a new process: its thread gives it a reply key of its own, and its `Control` a clock.
+    """
     start, threads = time.monotonic(), []
     with fleet.client() as app:
         for index in range(rounds * len(calls)):
@@ -37,13 +41,14 @@ def poll(fleet, period_s, rounds, *calls):
             options = {"destination": destination, "reply": True, "timeout": 20}
             options["limit"] = len(destination or fleet.workers)
             threads.append(
-                threading.Thread(target=app.control.broadcast, args=[method], kwargs=options)
+                threading.Thread(target=Control(app).broadcast, args=[method], kwargs=options)
             )
             threads[-1].start()
         for thread in threads:
             thread.join()
 
 
+@pytest.mark.full
 def test_filtered_fanout_is_a_warning_only_when_the_waste_is_large(traced, new_fleet, probe):
     fleet = new_fleet(traced.url).start()
     broadcast = probe.listen(traced.url, "--count", 1)
@@ -81,6 +86,7 @@ def test_pollers_are_named(traced, new_fleet, probe):
         assert finding["evidence"]["period_s"] == pytest.approx(1, rel=0.1)
 
 
+@pytest.mark.full
 def test_a_healthy_fleet_with_flower_gives_nothing_above_info(traced, new_fleet, request, probe):
     fleet = new_fleet(traced.url).start(pool="prefork", mingle=True)
     tap = probe.listen(traced.url)
@@ -127,6 +133,7 @@ def test_mingle_large_replies_and_the_audit_trail(traced, new_fleet, probe):
     assert changes["rate_limit"][0].items() >= {"to": BETA, "sender": "guest@127.0.0.1"}.items()
 
 
+@pytest.mark.full
 def test_a_worker_that_keeps_restarting(traced, new_fleet, probe):
     fleet, tap = new_fleet(traced.url), probe.listen(traced.url)
     fleet.start(ALPHA)

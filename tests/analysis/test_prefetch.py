@@ -39,6 +39,7 @@ def stop_and_purge(fleet):
         queue.purge()
 
 
+@pytest.mark.full
 def test_one_worker_and_six_long_tasks(broker, new_fleet, probe):
     flags = ("--ask-reserved",) if broker.url.startswith("amqp") else ()
     for name, settings, taken in (("before", {}, 5), ("after", FIX, 1)):
@@ -140,6 +141,7 @@ def run_consumers(vhost, path, prefetch, *paces):
         return sorted(json.loads(subprocess.check_output([*map(str, command)], timeout=100)))
 
 
+@pytest.mark.full
 def test_plain_consumers_whose_handler_becomes_slow(vhost, probe):
     before, after, quick = (probe.folder / f"{name}.pcap" for name in ("before", "after", "quick"))
     times = run_consumers(vhost, before, 100, 0.002, 0.06)

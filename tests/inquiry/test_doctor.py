@@ -108,6 +108,7 @@ def test_two_processes_under_one_name_on_redis(redis, new_fleet, probe):
     assert alarms(probe.doctor(redis.url)) == [("duplicate-node-name", BETA)]
 
 
+@pytest.mark.full
 def test_a_frozen_worker_beside_two_that_share_a_name(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA, BETA).start(BETA)
     fleet.workers[ALPHA].process.send_signal(signal.SIGSTOP)

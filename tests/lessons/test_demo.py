@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ..support.marks import only_in_full
 from ..support.probe import counts
 from ..support.waiting import until
 
@@ -40,20 +41,18 @@ def check(lesson, output):
     assert [outcome for outcome in OUTCOMES[lesson] if outcome not in said] == []
 
 
-@pytest.mark.parametrize("lesson", OUTCOMES)
+def lessons(*quick):
+    return [*quick, *only_in_full(*(name for name in OUTCOMES if name not in quick))]
+
+
+@pytest.mark.parametrize("lesson", lessons("fanout", "replies", "prefetch", "stuck"))
 def test_a_lesson_on_the_embedded_broker(lesson, env, probe):
     assert lesson in probe("demo", "--list").stdout
     check(lesson, probe("demo", lesson, env=env).stdout)
     assert (processes(env), [path.name for path in probe.folder.rglob("*")]) == ([], ["temp"])
 
 
-@pytest.mark.parametrize(
-    "lesson",
-    [
-        name if name == "liveness" else pytest.param(name, marks=pytest.mark.full)
-        for name in OUTCOMES
-    ],
-)
+@pytest.mark.parametrize("lesson", lessons("liveness"))
 def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet, probe):
     is_redis = broker.url.startswith("redis")
     new_fleet(broker.url).hold(2)

@@ -2,7 +2,10 @@
 
 import pytest
 
-both_rabbits = pytest.mark.parametrize("vhost", ["3", "4"], indirect=True)
-celery_versions = pytest.mark.parametrize(
-    "version", ["newest", *(pytest.param(old, marks=pytest.mark.full) for old in ("4.4", "5.3"))]
-)
+
+def only_in_full(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+both_rabbits = pytest.mark.parametrize("vhost", [*only_in_full("3"), "4"], indirect=True)
+celery_versions = pytest.mark.parametrize("version", ["newest", *only_in_full("4.4", "5.3")])

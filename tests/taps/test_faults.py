@@ -53,7 +53,8 @@ def test_the_gap_is_recorded_even_if_the_tap_never_reconnects(bare, new_proxy, p
     assert tap.report()["totals"]["gaps"] == 1
 
 
-@pytest.mark.parametrize("major", ["4", pytest.param("3", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("major", ["3", "4"])
 def test_a_restart_of_rabbitmq_turns_tracing_off(major, request, tmp_path_factory, probe):
     server = RabbitMQ(major, tmp_path_factory.mktemp("rabbitmq"))
     request.addfinalizer(server.stop)

@@ -24,7 +24,7 @@ def own_things(vhost):
     return {n for kind in ("queues", "exchanges") for n in vhost.names(kind) if "pidbox-probe" in n}
 
 
-@both_rabbits
+@pytest.mark.parametrize("vhost", ["3", "4"], indirect=True)
 @celery_versions
 def test_with_tracing_every_count_is_exact(vhost, version, new_fleet, probe):
     vhost.trace()

@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from pidbox_probe.events import Gap, WorkerSeen
 
 from ..support.made import T0, answered, busy_fleet, command, in_order, record, reply
+from ..support.marks import only_in_full
 from ..support.probe import SAMPLES, shared
 from ..support.stories import look
 from ..support.waiting import program
@@ -84,6 +85,7 @@ def test_the_answer_the_charts_and_the_calls(open_report):
     ]
 
 
+@pytest.mark.full
 def test_light_dark_and_print(open_report):
     page = open_report(SAMPLES / "hoarding.pcap")
     assert "prefetch-hoarding" in page.inner_text("#findings") and "reserved" in drawn(
@@ -122,7 +124,7 @@ def test_text_from_the_wire_stays_text(open_report, probe):
     ) == [names[1]]
 
 
-@pytest.mark.parametrize("calls", [3000, pytest.param(430_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("calls", [3000, *only_in_full(430_000)])
 def test_a_large_input_gives_a_small_page_that_says_what_it_left_out(calls, open_report, probe):
     page = open_report(record(probe.folder / "r", busy_fleet(200, calls), until=calls / 20))
     assert (probe.folder / "page.html").stat().st_size < 10_000_000
@@ -169,6 +171,7 @@ def test_a_finding_leads_to_its_evidence_among_thousands_of_calls(open_report, p
     assert PODS[-1] in page.wait_for_selector("tr.target").inner_text()
 
 
+@pytest.mark.full
 def test_a_cast_has_an_address_and_is_found_by_its_last_task_id(open_report, probe):
     source = with_a_frozen_pod(probe)
     page = open_report(source)
@@ -210,7 +213,7 @@ CLASHES = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
 })"""
 
 
-@pytest.mark.parametrize("where", ["phone", "desk", "paper"])
+@pytest.mark.parametrize("where", ["phone", *only_in_full("desk", "paper")])
 def test_long_names_neither_overprint_nor_get_lost(where, open_report, probe):
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
     page = open_report(with_a_frozen_pod(probe), **(phone if where == "phone" else {}))
@@ -225,6 +228,7 @@ def test_long_names_neither_overprint_nor_get_lost(where, open_report, probe):
     assert (page.locator(".chart .nsewdrag").count() == 0) == (where == "phone")
 
 
+@pytest.mark.full
 def test_the_peak_the_axes_and_the_prose(open_report, probe):
     page = open_report(with_a_frozen_pod(probe))
     assert "The busiest second was 2027-01-15 08:00:01 UTC, with 4 commands" in page.inner_text(
