@@ -77,7 +77,7 @@ class Roster:
 
     def of(self, name: str) -> Worker:
         """What is known of a worker, to read."""
-        return self.workers.get(name, _UNHEARD_OF)
+        return self.workers.find(name) or _UNHEARD_OF
 
     def _heard_of(self, name: str) -> Worker:
         worker = self.workers.put(name, self.workers.get(name) or Worker())

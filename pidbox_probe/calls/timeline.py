@@ -69,6 +69,8 @@ class Timeline:
             self._spans[-1] = (self._spans[-1][0], t)
 
     def has_gap(self, start: float, end: float) -> bool:
+        if not self._gaps:
+            return False
         if self.unlisted_gaps(start):
             return True
         return any(gap.start <= end and start <= gap.end for gap in reversed(self._gaps))

@@ -71,7 +71,7 @@ class Mailboxes:
 
     def _touch(self, worker: str) -> _Name:
         """Makes it the last to be evicted. A new name is due at once."""
-        name = self._names.get(worker)
+        name = self._names.find(worker)
         if name is None:
             name = self._names.put(worker, _Name())
             self._schedule(worker, name, 0.0)

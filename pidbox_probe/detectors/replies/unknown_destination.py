@@ -30,6 +30,8 @@ class UnknownDestination(Detector):
         self._by_name: Recent[str, Occurrences] = self.table()
 
     def on_settled(self, settled: Settled) -> None:
+        # A flood names the same few again and again, so the table is written once a batch.
+        found: dict[str, Occurrences] = {}
         for call, reach in settled:
             command = call.command
             if command is None or reach.unnamed or reach.workers.issuperset(command.to.destination):
@@ -39,10 +41,12 @@ class UnknownDestination(Detector):
                 continue
             if is_near_a_gap(call, command, self.calls):
                 continue
-            accounted_for = reach.workers | call.repliers
+            accounted_for = reach.workers | call.repliers if call.replies else reach.workers
             for name in command.to.destination:
                 if name not in accounted_for and self._has_no_mailbox(name, call, command):
-                    self._by_name[name] = self._by_name.get(name, NEVER).plus(call.t, command)
+                    before = found.get(name) or self._by_name.get(name, NEVER)
+                    found[name] = before.plus(call.t, command)
+        self._by_name.update(found)
 
     def _has_no_mailbox(self, name: str, call: Call, command: Command) -> bool:
         roster = self.calls.roster
