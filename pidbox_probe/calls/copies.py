@@ -5,6 +5,9 @@ message is known by its digest and by how often its source has shown that digest
 sighting in one source pairs with the second in another.
 """
 
+from collections.abc import Mapping
+from functools import lru_cache
+
 from msgspec import Struct
 
 from ..events import AT_ORIGIN, Command, Reply, Undecoded
@@ -19,13 +22,19 @@ MAX_SOURCES = 20_000
 _Source = tuple[str, str]
 
 
+@lru_cache(maxsize=1024)
+def _shown_once(source: _Source) -> Mapping[_Source, int]:
+    """Most replies are seen once, and share this."""
+    return {source: 1}
+
+
 class ReplyCopies:
     """For replies and undecoded messages."""
 
     def __init__(self) -> None:
         # Forgetting a whole generation costs far less than forgetting one by one.
-        self._young: dict[str, dict[_Source, int]] = {}
-        self._old: dict[str, dict[_Source, int]] = {}
+        self._young: dict[str, Mapping[_Source, int]] = {}
+        self._old: dict[str, Mapping[_Source, int]] = {}
 
     def is_first(self, message: Reply | Undecoded) -> bool:
         source = (message.source, message.via)
@@ -34,11 +43,11 @@ class ReplyCopies:
             if len(self._young) >= REMEMBERED_REPLIES:
                 self._old = self._young
                 self._young = {}
-            self._young[message.digest] = {source: 1}
+            self._young[message.digest] = _shown_once(source)
             return True
-        most = max(shown.values())
-        shown[source] = shown.get(source, 0) + 1
-        return shown[source] > most
+        times = shown.get(source, 0) + 1
+        self._young[message.digest] = {**shown, source: times}
+        return times > max(shown.values())
 
 
 class _Identical(Struct, gc=False):

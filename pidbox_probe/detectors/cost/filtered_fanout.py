@@ -4,7 +4,7 @@ Info, or a warning from 1,000 discards a second. A discard costs a worker about 
 that is a tenth of a core over the whole fleet.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ...accounting.occurrences import NEVER
@@ -35,7 +35,7 @@ class FilteredFanout(Detector):
         self._by_second: Recent[int, int] = Recent(KEPT_SECONDS)
 
     def on_settled(self, settled: Settled) -> None:
-        by_second: Counter[int] = Counter()
+        by_second: defaultdict[int, int] = defaultdict(int)
         first = last = None
         for call, reach in settled:
             if (discarded := reach.discarded) and call.origin != Source.INQUIRY:
@@ -43,7 +43,7 @@ class FilteredFanout(Detector):
                 first = first or call
                 last = call
         if first and last:
-            seen = self._discards.plus(first.t, first.command, by_second.total())
+            seen = self._discards.plus(first.t, first.command, sum(by_second.values()))
             self._discards = seen.plus(last.t, last.command, 0)
         for second, discarded in by_second.items():
             self._by_second[second] = self._by_second.get(second, 0) + discarded
