@@ -35,6 +35,11 @@ def has_left(probe, worker):
     return [row["what"] for row in history(probe) if row["to"] == worker][-1] == "left"
 
 
+def others_than_the_revoke(service):
+    """The new workers never learn of the revoke, so that alert stays."""
+    return {(id, subject) for id, subject in service.alarms() if id != "lost-revoke"}
+
+
 def wait_for_recovery(fleet, tap, visits, workers):
     for service in (tap, visits):
         service.run.wait_for("gap: lost the broker")
@@ -105,7 +110,7 @@ def test_a_deploy_a_broker_restart_a_kill_and_a_frozen_worker(broker, new_fleet,
 
     (broker.server if is_rabbitmq else broker).restart()
     wait_for_recovery(fleet, tap, visits, workers=2)
-    until(lambda: not visits.alarms(), "a quiet fleet", timeout=200)
+    until(lambda: not others_than_the_revoke(visits), "a quiet fleet", timeout=200)
     visits_log_before = len(visits.logged("silent-worker"))
 
     # The tap is killed, and misses a revoke.
@@ -117,7 +122,7 @@ def test_a_deploy_a_broker_restart_a_kill_and_a_frozen_worker(broker, new_fleet,
 
     # One worker freezes and thaws. Then the other freezes and is replaced.
     workers["w@new-1"].process.send_signal(signal.SIGSTOP)
-    until(lambda: visits.alarms() == {("silent-worker", "w@new-1")}, "the first alert")
+    until(lambda: others_than_the_revoke(visits) == {("silent-worker", "w@new-1")}, "an alert")
     visits.wait_for_refreshes(3)
     workers["w@new-1"].process.send_signal(signal.SIGCONT)
     workers["w@new-2"].process.send_signal(signal.SIGSTOP)
@@ -135,6 +140,7 @@ def test_a_deploy_a_broker_restart_a_kill_and_a_frozen_worker(broker, new_fleet,
         ("cleared", "w@new-1"),
         ("cleared", "w@new-2"),
     ]
+    assert visits.logged("lost-revoke")[0][0] == "raised"
     assert {("raised", method) for method in ("revoke", "rate_limit", "shutdown")} <= {*first_log}
     until(lambda: has_left(probe, "w@new-2"), "the history to give it up", timeout=120)
     visits.run.end(signal.SIGTERM)

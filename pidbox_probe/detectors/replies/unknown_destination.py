@@ -13,6 +13,7 @@ from ...events import (
     Command,
     Source,
 )
+from ...protocol.names import OWN_PREFIX
 from ...protocol.text import counted, shell
 from ..detector import Detector
 from ..finding import Finding, remedy
@@ -37,7 +38,7 @@ class UnknownDestination(Detector):
             if command is None or reach.unnamed or reach.workers.issuperset(command.to.destination):
                 continue
             # Our later questions go to those that answered, of which one may just have left.
-            if call.origin == Source.INQUIRY and command.method != "ping":
+            if command.method != "ping" and _is_ours(call, command):
                 continue
             if is_near_a_gap(call, command, self.calls):
                 continue
@@ -95,6 +96,11 @@ class UnknownDestination(Detector):
                 ),
                 seen=seen,
             )
+
+
+def _is_ours(call: Call, command: Command) -> bool:
+    """Sent by this process, or by a `probe doctor` that it overhears."""
+    return call.origin == Source.INQUIRY or (command.reply_key or "").startswith(OWN_PREFIX)
 
 
 def _nearest(name: str, known: list[str]) -> list[str]:

@@ -88,7 +88,7 @@ class LostRevoke(Detector):
     def on_event(self, event: Event) -> None:
         if type(event) is WorkerSeen:
             process = self._processes.find(event.worker)
-            if event.starting and not (process and _has_reconnected(process, event)):
+            if event.starting and not (process and self._has_reconnected(process, event)):
                 self._on_start(event)
             elif process:
                 process.latest = event
@@ -102,6 +102,16 @@ class LostRevoke(Detector):
         # Workers may have started, and revokes been sent, in the time between.
         self._revoked.clear()
         self._processes.clear()
+
+    def _has_reconnected(self, process: _Process, seen: WorkerSeen) -> bool:
+        """A worker announces itself again after it lost the broker. In a container, pids repeat."""
+        before = process.latest
+        if seen.pid is None or seen.pid != before.pid:
+            return False
+        if before.processed:
+            return (seen.processed or 0) >= before.processed
+        # It says goodbye before it reconnects, too. If we lost the broker, so may it have.
+        return not process.has_left or self.calls.timeline.has_gap(before.t, seen.t)
 
     def _on_start(self, seen: WorkerSeen) -> None:
         process = _Process(seen, knows_since_t=seen.t, why=NO_MINGLE, started_t=seen.t)
@@ -186,13 +196,3 @@ class LostRevoke(Detector):
             lasts=lasts,
             key="no mingle" if loss.why == NO_MINGLE else "no peer",
         )
-
-
-def _has_reconnected(process: _Process, seen: WorkerSeen) -> bool:
-    """A worker announces itself again after it lost the broker. In a container, pids repeat."""
-    before = process.latest
-    if seen.pid is None or seen.pid != before.pid:
-        return False
-    if before.processed:
-        return (seen.processed or 0) >= before.processed
-    return not process.has_left

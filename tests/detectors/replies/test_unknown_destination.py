@@ -21,3 +21,10 @@ def test_a_new_name_is_found_after_many_others():
     events = [command(n / 100, to=[f"w@gone-{n}"]) for n in range(300)]
     events += [command(500, to=["w@typo"])]
     assert findings(ID, events, until=501)[0].subject == "w@typo"
+
+
+def test_doctors_question_to_a_worker_that_has_just_left_is_no_fault():
+    # The made-up command's reply key is its ticket.
+    assert findings(ID, [command(1, "stats", ["w@left"], "pidbox-probe.1")]) == []
+    assert len(findings(ID, [command(1, "stats", ["w@left"], "another")])) == 1
+    assert len(findings(ID, [command(1, "ping", ["w@left"], "pidbox-probe.1")])) == 1

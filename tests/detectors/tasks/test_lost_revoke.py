@@ -53,6 +53,12 @@ def test_a_reconnect_keeps_the_revokes_and_a_restart_with_the_same_pid_does_not(
     assert len(lost(*before, *starts(20, "w@old", pid=1, processed=0))) == 1
 
 
+def test_it_outlasts_a_restart_of_the_broker():
+    outage = [WorkerGone(T0 + 40, "heartbeat", "w@new"), Gap(T0 + 40, "tap", "lost", T0 + 45)]
+    story = [*old(15), revoke(10), *starts(20, until=39), *outage, *starts(46)]
+    assert lost(*story) == [("w@new", "lost-revoke/no mingle", True)]
+
+
 @pytest.mark.parametrize(
     "story",
     [[revoke(30)], [revoke(10, to=["w@old"])], [revoke(10), Gap(T0 + 18, "tap", "lost", T0 + 19)]],
