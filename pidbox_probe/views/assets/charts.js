@@ -47,7 +47,10 @@ function labelledBars(id, labels, traces, xaxis) {
   const bars = traces.map((trace) => ({
     y: indices(labels), ...(trace.mode ? {} : { type: "bar", orientation: "h", width: 0.36 }), ...trace,
   }));
-  plot(id, bars, 80 + 38 * labels.length, {
+  // In Firefox, the automatic margin leaves an axis title too little room.
+  const titleRoom = xaxis?.title ? 40 : 0;
+  plot(id, bars, 80 + titleRoom + 38 * labels.length, {
+    margin: { l: 10, r: 10, t: 24, b: 24 + titleRoom },
     barmode: "stack", annotations, xaxis, showlegend: traces.length > 1,
     yaxis: { visible: false, range: [labels.length - 0.6, -0.8] },
   });
