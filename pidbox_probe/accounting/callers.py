@@ -15,7 +15,7 @@ from ..bounded import OTHER, Recent, has_room
 from ..calls.model import Call, Listener, call_id
 from ..events import Addressing, Command, Record, Reply, Source
 from ..protocol.addressing import EVERYONE
-from ..protocol.names import OWN_PREFIX
+from ..protocol.names import is_own_reply_key
 from .load import MAX_METHODS
 
 MAX_SERIES = 5000
@@ -118,7 +118,7 @@ def _freeze(key: _Key, series: _Series) -> Series:
         new_processes=series.new_processes,
         is_restarted=series.is_restarted,
         is_direct=series.is_direct,
-        is_probes=(series.reply_key or "").startswith(OWN_PREFIX),
+        is_probes=is_own_reply_key(series.reply_key),
         period_s=period_s,
         callers=callers,
         first_t=series.first_t,

@@ -14,6 +14,11 @@ _DOUBLED_START = re.compile(r"(.{1,32})\1(.+)", re.DOTALL)
 _REPLY_BINDING = re.compile(r"(.{1,255}?)(.{1,32})\2(\1\.reply\..+)", re.DOTALL)
 
 
+def is_own_reply_key(reply_key: str | None) -> bool:
+    """Whether the caller is a `probe`, in this process or another."""
+    return reply_key is not None and reply_key.startswith(OWN_PREFIX)
+
+
 def exchange(namespace: str) -> str:
     return namespace + SUFFIX
 

@@ -124,4 +124,4 @@ def _severity(command: Command, reply: Reply) -> Severity | None:
     if reply.content_type == JSON:
         return None
     # We read any reply, so ours being answered in kind is no fault of the fleet's.
-    return "info" if (command.reply_key or "").startswith(names.OWN_PREFIX) else "warning"
+    return "info" if names.is_own_reply_key(command.reply_key) else "warning"

@@ -13,7 +13,7 @@ from ...events import (
     Command,
     Source,
 )
-from ...protocol.names import OWN_PREFIX
+from ...protocol.names import is_own_reply_key
 from ...protocol.text import counted, shell
 from ..detector import Detector
 from ..finding import Finding, remedy
@@ -100,7 +100,7 @@ class UnknownDestination(Detector):
 
 def _is_ours(call: Call, command: Command) -> bool:
     """Sent by this process, or by a `probe doctor` that it overhears."""
-    return call.origin == Source.INQUIRY or (command.reply_key or "").startswith(OWN_PREFIX)
+    return call.origin == Source.INQUIRY or is_own_reply_key(command.reply_key)
 
 
 def _nearest(name: str, known: list[str]) -> list[str]:
