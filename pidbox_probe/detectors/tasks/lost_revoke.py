@@ -19,11 +19,11 @@ from ...calls.model import Call, call_id
 from ...calls.roster import MAX_WORKERS
 from ...events import Command, Event, WorkerGone, WorkerSeen
 from ...protocol.addressing import EVERYONE
+from ...protocol.methods import REVOKE_EXPIRES_S
 from ...protocol.text import counted, shell, some
 from ..detector import Detector
 from ..finding import Finding, remedy
 
-REVOKE_EXPIRES_S = 10_800.0
 # A worker forgets the oldest past this many too, so none that matters is lost.
 MAX_TASK_IDS = 50_000
 MAX_IN_REMEDY = 20

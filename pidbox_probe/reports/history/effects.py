@@ -8,15 +8,13 @@ from ...calls.roster import START_UP_S
 from ...events import Command, Reply
 from ...protocol import values
 from ...protocol.addressing import addressed
-from ...protocol.methods import REVOKES
+from ...protocol.methods import REVOKE_EXPIRES_S, REVOKES
 from ...protocol.text import clip, counted, duration, some
 from .change import JOINED, LEFT
 from .membership import Move
 
 # A warm shutdown waits for the running tasks.
 SHUTDOWN_S = 600.0
-# How long a worker remembers a revoke, by Celery's default.
-REVOKE_S = 3 * 3600.0
 MAX_STARTED_LATER = 100
 MAX_ANSWER_CHARS = 200
 
@@ -59,7 +57,10 @@ class Effects:
 
     def _add_arrivals(self, command: Command, reach: Reach, moves: Iterable[Move]) -> None:
         for move in moves:
-            if move.t > command.t + REVOKE_S or len(self.started_later) >= MAX_STARTED_LATER:
+            if (
+                move.t > command.t + REVOKE_EXPIRES_S
+                or len(self.started_later) >= MAX_STARTED_LATER
+            ):
                 return
             if not (move.is_fresh_start and _is_for(command, move)):
                 continue

@@ -18,10 +18,10 @@ from ...calls.model import Call, Listener, Reach, Settled, call_id
 from ...calls.selection import Selection
 from ...events import Command, Event, Note, Reply, Started, Undecoded
 from ...protocol.addressing import addressed, describe
-from ...protocol.methods import REVOKES, STATE_CHANGES
+from ...protocol.methods import REVOKE_EXPIRES_S, REVOKES, STATE_CHANGES
 from . import arguments
 from .change import Change
-from .effects import REVOKE_S, Effects
+from .effects import Effects
 from .membership import Membership, Move
 from .senders import Sender, Senders
 
@@ -151,7 +151,7 @@ class History(Listener):
 
     def _pass_time(self, t: float) -> None:
         self._latest_t = max(self._latest_t, t)
-        self._hand_on(self._latest_t - REVOKE_S)
+        self._hand_on(self._latest_t - REVOKE_EXPIRES_S)
 
     def finish(self) -> None:
         self._hand_on(inf)
