@@ -7,6 +7,14 @@ class ProbeError(Exception):
     """Bad usage, unreadable input or no broker. The message names the cause and the remedy."""
 
 
+class CannotRecord(ProbeError):
+    """A recording takes no more lines, as on a full disk. Its writer must not be used again."""
+
+    def __init__(self, message: str, cause: str | None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class Lost(Exception):
     """An open connection to a broker failed."""
 

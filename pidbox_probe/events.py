@@ -493,6 +493,10 @@ class Looked(Event, frozen=True, tag="looked"):
     visibility_timeout_s: Time | None = None
 
 
+class Visited(Event, frozen=True, tag="visited"):
+    """Ends one of `doctor`'s visits, which began with its ping to all workers."""
+
+
 class Backlog(Record, frozen=True):
     """Events that wait for one reader: messages in its queue, or bytes for its connection."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from .calls.model import Listener
+from .calls.model import Listener, Settled
 from .calls.selection import EVERYTHING, Selection
 from .events import Event
 from .files.recording import Writer
@@ -84,9 +84,13 @@ class Pipeline:
             self.feed(events)
         tap.stop(self.feed)
 
+    def snapshot(self, unsettled: Settled) -> Snapshot:
+        """The figures alone, which cost less than a result."""
+        return self._tally.snapshot(unsettled)
+
     def result(self) -> Result:
         unsettled = self.fleet.calls.unsettled()
-        snapshot = self._tally.snapshot(unsettled)
+        snapshot = self.snapshot(unsettled)
         snapshot = replace(snapshot, states=self._detectors.states(snapshot))
         found = self._detectors.find(snapshot, unsettled)
         unlisted = {f"{id} findings": count for id, count in found.unlisted.items()}

@@ -107,7 +107,7 @@ def test_where_a_batch_ends_changes_nothing(batch_bytes, tmp_path, monkeypatch):
     whole = read()
     topics = [event.topic for event in whole if event.source == "file" and hasattr(event, "topic")]
     assert topics == ["damaged", "damaged", "cut"]
-    monkeypatch.setattr(reader, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(reader, "BATCH_BYTES", batch_bytes)
     assert read() == whole
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -68,6 +69,7 @@ class Tap:
         # When this is full the tap stops reading, and the broker's own bounds take over.
         self._batches: queue.Queue[list[Event] | BaseException | None] = queue.Queue(100)
         self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tap", daemon=True)
         self._session: Session | None = None
         # Why the tries to reconnect have failed, since the broker was lost.
         self._failures: set[str] = set()
@@ -91,7 +93,7 @@ class Tap:
         early = sorted(session.events, key=lambda e: isinstance(e, (Command, Reply, Undecoded)))
         session.events = []
         self._session = session
-        threading.Thread(target=self._run, name="tap", daemon=True).start()
+        self._thread.start()
         return [self.started, *early]
 
     def take(self, timeout_s: float) -> list[Event]:
@@ -117,6 +119,13 @@ class Tap:
             sink(events)
             if events and isinstance(events[-1], Stopped):
                 return
+
+    def abandon(self) -> None:
+        """Leaves the broker, if it has not yet, and drops what was not taken."""
+        self._stopping.set()
+        while self._thread.is_alive():
+            with suppress(Exception):
+                self.take(0.1)
 
     def _run(self) -> None:
         try:

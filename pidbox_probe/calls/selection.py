@@ -40,6 +40,16 @@ class Selection:
     def has_window(self) -> bool:
         return self.since.seconds > -inf or self.until.seconds < inf
 
+    @property
+    def filters(self) -> str:
+        """Those on the method, the worker and the namespace, in words. Empty if there is none."""
+        given = {
+            "method": self.methods,
+            "worker": self.workers,
+            "namespace": (self.namespace,) if self.namespace else (),
+        }
+        return ", ".join(f"{name} {' or '.join(globs)}" for name, globs in given.items() if globs)
+
     def has_call(self, method: str | None, namespace: str) -> bool:
         return (not self.methods or self.has_method(method)) and self.namespace in (None, namespace)
 

@@ -12,7 +12,7 @@ from .. import __version__
 from ..errors import Lost, ProbeError
 from ..protocol.masking import mask_text
 from ..protocol.text import clip, plain
-from . import decode, demo, doctor, export, history, listen, ping, prove, report
+from . import decode, demo, doctor, export, history, listen, ping, prove, report, serve
 
 # Status 1 is a verdict on the fleet, on which a liveness check restarts a worker.
 _FAILED = 2
@@ -41,7 +41,7 @@ def probe() -> None:
         context.exit(_FAILED)
 
 
-for _module in (listen, decode, report, history, prove, ping, doctor, demo, export):
+for _module in (listen, decode, report, history, prove, ping, doctor, serve, demo, export):
     probe.add_command(_module.command)
 
 

@@ -45,7 +45,7 @@ def _resolve(
 
 
 def broker(command: Command) -> Command:
-    """Adds the options that name a broker, and passes it as `broker`."""
+    """Adds the options that name a broker, and passes it as `broker`: None for `files`."""
 
     @click.option(
         "-b",
@@ -68,6 +68,10 @@ def broker(command: Command) -> Command:
     ) -> Any:
         given = {name: rest.pop(name) for name in _NAME_OPTIONS}
         names = {name: value for name, value in given.items() if value}
+        if rest.get("files"):
+            if url or app or transport_options or names:
+                raise click.UsageError("name files or a broker, and not both.")
+            return command(broker=None, **rest)
         found = _resolve(url, app, transport_options, names)
         # Whoever gives --timeout does not want to wait much longer for a broker that hangs.
         source = click.get_current_context().get_parameter_source("timeout_s")
@@ -90,7 +94,11 @@ def management(command: Command) -> Command:
         "Or set PROBE_MANAGEMENT_URL.",
     )
     @wraps(command)
-    def with_management(broker: "BrokerSettings", url_of_api: str | None, **rest: Any) -> Any:
+    def with_management(
+        broker: "BrokerSettings | None", url_of_api: str | None, **rest: Any
+    ) -> Any:
+        if broker is None:
+            return command(broker=None, **rest)
         if url_of_api and broker.transport != "rabbitmq":
             # The variable may be set for another fleet on the same host.
             source = click.get_current_context().get_parameter_source("url_of_api")
@@ -100,3 +108,12 @@ def management(command: Command) -> Command:
         return command(broker=replace(broker, management_url=url_of_api), **rest)
 
     return with_management
+
+
+monitor = click.option(
+    "--monitor",
+    is_flag=True,
+    help="On Redis, see the replies too, through MONITOR. Redis then copies every command to the "
+    "tap, which can slow a busy server several times over, and buffers up to its pub/sub limit "
+    "(32 MB by default) for a tap that stalls.",
+)

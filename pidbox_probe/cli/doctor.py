@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..fleet.thresholds import STUCK_AFTER_S
 from . import broker_options, options, password_file, recording_options, signals
 
 if TYPE_CHECKING:
@@ -30,19 +29,9 @@ if TYPE_CHECKING:
     metavar="WORKER",
     help="One that should answer.",
 )
-@click.option(
-    "-Q", "--queue", "queues", multiple=True, metavar="QUEUE", help="Look at this queue too."
-)
+@options.queues
 @click.option("--task", "task_id", metavar="ID", help="Also say where this task is now.")
-@click.option(
-    "--stuck-after",
-    "stuck_after_s",
-    type=options.seconds,
-    default=f"{STUCK_AFTER_S:g}",
-    show_default=True,
-    metavar="SECONDS",
-    help="Warn of a full pool that has finished no task for this long.",
-)
+@options.stuck_after
 @click.option(
     "--ask-reserved",
     is_flag=True,
@@ -110,7 +99,6 @@ def command(
     for name in ("expected", "queues"):
         plan[name] = [one for given in plan[name] for one in given.split(",") if one]
     pipeline = Pipeline(strict_mask=strict_mask)
-    pipeline.fleet.watch.has_own_replies = True
     tap = open_tap(broker)
     out = Output(sys.stdout)
 

@@ -73,8 +73,9 @@ def command(
         with new_file(output, force) as file:
             (export.write_parquet if is_parquet else export.write_csv)(frame, file)
         click.echo(plain(f"Wrote {counted(len(frame), 'row')} to {output}."), err=True)
-    for loss in words.losses(snapshot):
-        click.echo(plain(loss), err=True)
+    stated = [f"Filter: {selection.filters}."] if selection.filters else []
+    for line in (*stated, *words.losses(snapshot)):
+        click.echo(plain(line), err=True)
 
 
 def _read(

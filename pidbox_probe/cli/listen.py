@@ -14,13 +14,7 @@ if TYPE_CHECKING:
 @broker_options.broker
 @broker_options.management
 @password_file.option
-@click.option(
-    "--monitor",
-    is_flag=True,
-    help="On Redis, see the replies too, through MONITOR. Redis then copies every command to the "
-    "tap, which can slow a busy server several times over, and buffers up to its pub/sub limit "
-    "(32 MB by default) for a tap that stalls.",
-)
+@broker_options.monitor
 @recording_options.record
 @recording_options.rotation
 @options.watching

@@ -8,12 +8,30 @@ from typing import Any
 
 import click
 
+from ..calls import times
 from ..calls.selection import Selection
-from .times import moment
-from .times import seconds as seconds
+from ..errors import ProbeError
+from ..fleet.thresholds import STUCK_AFTER_S
 
 Command = Callable[..., Any]
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+
+
+def _as_option(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """So that click names the option in the error."""
+
+    @wraps(parse)
+    def parsed(text: str) -> Any:
+        try:
+            return parse(text)
+        except ProbeError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return parsed
+
+
+moment = _as_option(times.moment)
+seconds = _as_option(times.seconds)
 
 
 def size(text: str) -> int:
@@ -90,6 +108,20 @@ strict_mask = click.option(
 )
 
 
+queues = click.option(
+    "-Q", "--queue", "queues", multiple=True, metavar="QUEUE", help="Look at this queue too."
+)
+stuck_after = click.option(
+    "--stuck-after",
+    "stuck_after_s",
+    type=seconds,
+    default=f"{STUCK_AFTER_S:g}",
+    show_default=True,
+    metavar="SECONDS",
+    help="Warn of a full pool that has finished no task for this long.",
+)
+
+
 def timeout(default_s: float) -> Callable[[Command], Command]:
     return click.option(
         "-t",
@@ -103,7 +135,7 @@ def timeout(default_s: float) -> Callable[[Command], Command]:
     )
 
 
-def _address(text: str) -> tuple[str, int]:
+def address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise click.BadParameter("give a port, or a host and a port, such as 9808 or 0.0.0.0:9808.")
@@ -112,7 +144,7 @@ def _address(text: str) -> tuple[str, int]:
 
 metrics = click.option(
     "--metrics",
-    type=_address,
+    type=address,
     metavar="[HOST:]PORT",
     help="Serve Prometheus metrics, on loopback unless a host is given.",
 )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_CHARS = 65_536
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARS + 1)
@@ -41,11 +41,13 @@ def option(command: Command) -> Command:
         "Or set PROBE_PASSWORD_FILE.",
     )
     @wraps(command)
-    def with_password(broker: "BrokerSettings", password_file: Path | None, **rest: Any) -> Any:
-        if password_file:
-            first = _read(password_file)
+    def with_password(
+        broker: "BrokerSettings | None", password_file: Path | None, **rest: Any
+    ) -> Any:
+        if broker and password_file:
+            first = read(password_file)
             # A pipe, as in <(vault read ...), can be read only once.
-            given = partial(_read, password_file) if password_file.is_file() else first
+            given = partial(read, password_file) if password_file.is_file() else first
             broker = replace(
                 broker,
                 endpoints=tuple(replace(one, given_password=given) for one in broker.endpoints),

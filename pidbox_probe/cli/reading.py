@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..calls.model import Listener
 from ..calls.selection import Selection
@@ -14,6 +15,10 @@ from ..files.recording import check_free
 from ..files.recording.skimming import HistorySkim, Skim
 from ..fleet.thresholds import LONGEST_PAUSE_S
 from ..pipeline import Pipeline, Result
+from ..protocol.strict import masked_strictly
+
+if TYPE_CHECKING:
+    from ..store.index import Index
 
 LONG_BYTES = 20_000_000
 
@@ -46,13 +51,37 @@ def with_progress(
     yield from batches
 
 
-def read_into(pipeline: Pipeline, files: Sequence[str]) -> Result:
-    selection = pipeline.fleet.selection
+def _selected(files: Sequence[str], selection: Selection) -> Iterator[list[Event]]:
     inputs = Inputs(files, selection.namespace)
     if selection.has_window and inputs.start:
         window = selection.anchored(inputs.start)
         inputs.skim = Skim(window.since.seconds, window.until.seconds)
-    return pipeline.run(with_progress(inputs))
+    return with_progress(inputs)
+
+
+def read_into(pipeline: Pipeline, files: Sequence[str]) -> Result:
+    return pipeline.run(_selected(files, pipeline.fleet.selection))
+
+
+def index_into(
+    index: "Index",
+    pipeline: Pipeline,
+    files: Sequence[str],
+    strict_mask: bool,
+    judge_every_s: float,
+) -> Result:
+    import sqlite3
+
+    from ..store.indexer import Indexer
+
+    batches = _selected(files, pipeline.fleet.selection)
+    indexer = Indexer(index, pipeline, judge_every_s)
+    try:
+        return indexer.run(masked_strictly(batches) if strict_mask else batches)
+    except sqlite3.OperationalError as error:
+        raise ProbeError(
+            f"cannot write a temporary index ({error}). Set TMPDIR to a folder with more room."
+        ) from None
 
 
 def history_inputs(files: Sequence[str], selection: Selection, tasks: Sequence[str] = ()) -> Inputs:

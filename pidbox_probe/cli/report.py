@@ -1,6 +1,7 @@
 """probe report"""
 
 import sys
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,12 +78,13 @@ def command(
         check_output(html, files + baseline, force)
     out = Output(sys.stdout)
     pipeline = Pipeline(selection, strict_mask=strict_mask)
-    page = None
     if html:
-        from ..views.html import Page
+        from ..store.index import Index
+        from .reading import index_into
 
-        page = Page(pipeline.fleet)
-    result = read_into(pipeline, files)
+        result = index_into(index := Index(), pipeline, files, strict_mask, judge_every_s=inf)
+    else:
+        result = read_into(pipeline, files)
     snapshot, findings, _ = result
     more: dict[str, Any] = {}
     extra = []
@@ -95,11 +97,12 @@ def command(
         more["baseline"] = comparison.compare(before, result)
         extra += [text_tables.comparison(more["baseline"]), bill.comparison(more["baseline"])]
         extra.append(broker_load.comparison(more["baseline"]))
-    if html and page:
-        # Which calls the findings cite is known only now. A pipe cannot be read again.
-        if (missing := page.lacks(findings)) and all(Path(file).is_file() for file in files):
-            read(files, selection, missing, strict_mask=strict_mask)
-        content = page.render(result, [Path(file).name for file in files], extra).encode()
+    if html:
+        from ..views.page.content import of_a_result
+        from ..views.page.render import as_file
+
+        names = ", ".join(Path(file).name for file in files)
+        content = as_file(index, of_a_result(index, result, extra), names).encode()
         with new_file(html, force) as file:
             file.write(content)
     if as_json:
@@ -128,5 +131,8 @@ def _show_call(
             "probe export FILE -o -"
         )
     entry = call_log.joined()
-    out.write(call.as_json(entry) if as_json else call.as_text(entry, out.is_terminal))
+    filters = selection.filters
+    out.write(
+        call.as_json(entry, filters) if as_json else call.as_text(entry, filters, out.is_terminal)
+    )
     return 0

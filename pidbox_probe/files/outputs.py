@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import ProbeError
+from ..errors import CannotRecord, ProbeError
 
 
 def in_use(path: Path) -> ProbeError:
@@ -49,7 +49,8 @@ def claim(path: Path, *, wait: bool = False) -> BinaryIO:
     except FileExistsError:
         raise in_use(path) from None
     except OSError as error:
-        raise ProbeError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+        said = f"cannot write {path}: {error.strerror}. Name another file."
+        raise CannotRecord(said, error.strerror) from None
     if is_regular(file) and not _lock(file, path, wait):
         file.close()
         raise in_use(path)

@@ -14,14 +14,16 @@ All these times are times watched, in which a gap does not count.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import Literal, NamedTuple
 
 from ..bounded import Recent
 from ..calls.model import Listener
-from ..events import Coverage
+from ..events import Coverage, Gap
 from ..fleet.model import Fleet
 from ..fleet.thresholds import RECONNECT_S, UNCHECKED_S
+from . import DETECTORS
 from .finding import SEVERITIES, Finding
 
 CLEAR_S = 15.0
@@ -44,6 +46,10 @@ class _Alert:
     # When its finding was last there, and when that last had the labels that are shown.
     seen_t: float
     agreed_t: float
+    # When its finding's episode began.
+    since_t: float
+    # How much longer it is held, if it is from before a restart and has not been found again.
+    grace_s: float = 0.0
 
 
 def _labels(finding: Finding) -> tuple[str, str]:
@@ -64,6 +70,20 @@ class Alerts(Listener):
         """Oldest first."""
         return [alert.shown for alert in self._active.values()]
 
+    def since_t(self, key: str) -> float | None:
+        """When the finding of an active alert began, however often it has paused since."""
+        return self._active[key].since_t if key in self._active else None
+
+    def restore(self, finding: Finding, since_t: float) -> None:
+        """Takes over an alert of an earlier process. It gets the time to be found again."""
+        detector = next((one for one in DETECTORS if one.id == finding.id), None)
+        grace_s = RECONNECT_S + (detector.clears_after_s if detector else 0)
+        self._active[finding.key] = _Alert(finding, 1, inf, inf, since_t, grace_s)
+
+    def on_gap(self, gap: Gap) -> None:
+        if gap.until is not None:
+            self._blind_until_t = max(self._blind_until_t, gap.until + RECONNECT_S)
+
     def on_coverage(self, coverage: Coverage) -> None:
         if coverage.commands:
             self._blind_until_t = min(self._blind_until_t, coverage.t + RECONNECT_S)
@@ -74,26 +94,27 @@ class Alerts(Listener):
         # Time may go back, and none of these would then grow old.
         self._cleared.clear()
         if self._fleet.watch.gaps.open_since is None:
-            self._blind_until_t = -inf
+            self._blind_until_t = min(self._blind_until_t, t + RECONNECT_S)
 
     def update(self, present: list[Finding]) -> list[Transition]:
         now = self._fleet.now
         can_see = now >= self._blind_until_t
-        ago = {
-            seconds: self._fleet.watch.ago(seconds) if can_see else -inf
-            for seconds in (CLEAR_S, RELABEL_S, RECURRENCE_S)
-        }
+
+        @cache
+        def ago(seconds: float) -> float:
+            return self._fleet.watch.ago(seconds) if can_see else -inf
+
         # The worst comes first, and stands for any other with its key.
         by_key = {finding.key: finding for finding in reversed(present)}
         transitions = [
             transition
             for finding in reversed(by_key.values())
-            if (transition := self._on_present(finding, now, ago[RELABEL_S]))
+            if (transition := self._on_present(finding, now, ago(RELABEL_S)))
         ]
         for key, alert in list(self._active.items()):
             alert.seen_t = min(alert.seen_t, now)
             hold_s = RECURRENCE_S if alert.rises >= RECURRING_RISES else CLEAR_S
-            if key not in by_key and alert.seen_t <= ago[hold_s]:
+            if key not in by_key and alert.seen_t <= ago(hold_s + alert.grace_s):
                 del self._active[key]
                 self._cleared[key] = (now, alert.rises)
                 transitions.append(Transition(now, "cleared", alert.shown))
@@ -104,12 +125,15 @@ class Alerts(Listener):
         if alert is None:
             cleared_t, rises = self._cleared.pop(finding.key, (-inf, 0))
             rises = rises + 1 if now - cleared_t < RECURRENCE_S else 1
-            self._active[finding.key] = _Alert(finding, rises, seen_t=now, agreed_t=now)
+            since_t = finding.episodes[-1].start
+            self._active[finding.key] = _Alert(finding, rises, now, now, since_t)
             return Transition(now, "raised", finding)
         alert.seen_t = now
+        alert.grace_s = 0.0
+        alert.agreed_t = min(alert.agreed_t, now)
         agrees = _labels(finding) == _labels(alert.shown)
         is_worse = SEVERITIES.index(finding.severity) > SEVERITIES.index(alert.shown.severity)
-        if not (agrees or is_worse or min(alert.agreed_t, now) <= relabel_t):
+        if not (agrees or is_worse or alert.agreed_t <= relabel_t):
             return None
         alert.shown = finding
         alert.agreed_t = now

@@ -24,7 +24,8 @@ class Interval(Record, frozen=True):
 
 
 class Gaps:
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit = limit or KEPT_GAPS
         self.count = 0
         self.dropped = 0
         # In the order of their times.
@@ -44,7 +45,7 @@ class Gaps:
                 "; ".join(reasons[:KEPT_REASONS]),
             )
         ]
-        if len(self.kept) <= KEPT_GAPS:
+        if len(self.kept) <= self._limit:
             return None
         self.dropped += 1
         return self.kept.pop(0)

@@ -8,6 +8,7 @@ from ..calls.selection import EVERYTHING, Selection
 from ..calls.window import Window
 from ..events import Event
 from .broker import Broker
+from .levels import Levels, levels
 from .look_log import LookLog
 from .reach import reach
 from .watch import Watch
@@ -36,6 +37,12 @@ class Fleet:
 
     def reach(self, call: Call) -> Reach:
         return reach(call, self.workers, self.calls)
+
+    def levels(self) -> Levels:
+        """With the broker lost, no worker is heard, which does not show that none is there."""
+        coverage = self.watch.coverage
+        can_see = coverage is not None and coverage.commands
+        return levels(self.workers, self.looks, self.now) if can_see else Levels()
 
     def subscribe(self, *listeners: Listener) -> None:
         is_early = self.selection.has_window and not self.window.is_open

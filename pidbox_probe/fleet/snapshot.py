@@ -4,11 +4,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..bounded import OTHER
+from ..calls.selection import Selection
 from ..events import Deliveries, Replies, Stack, Started
 from .broker import Abilities, Broker, abilities
 from .consumers import Window
 from .gaps import Interval
 from .histogram import Percentiles
+from .levels import Levels
 from .load.broker_counts import Measured
 from .load.callers import Series
 from .load.events import EventLoad
@@ -113,6 +115,7 @@ class States(Struct, frozen=True):
 class Snapshot(Struct, frozen=True, kw_only=True):
     # What was watched, and how well. `known_basis` leaves out commands of unknown reach.
     watch: Started | None
+    selection: Selection
     spans: tuple[tuple[float, float], ...]
     # The time that every rate is taken over.
     watched_s: float
@@ -156,6 +159,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     # The tasks.
     queues: dict[str, QueueRow]
     windows: tuple[Window, ...]
+    levels: Levels
     visits: Visits
     broker: Broker
     has_airflow_tasks: bool

@@ -65,6 +65,7 @@ class Tally:
         heartbeats = (worker.heartbeat for worker in fleet.workers.by_name.values())
         return Snapshot(
             watch=watch.started,
+            selection=fleet.selection,
             spans=watch.spans,
             watched_s=watched_s,
             namespaces=tuple(sorted(self._coverage.namespaces)),
@@ -112,6 +113,7 @@ class Tally:
                 fleet.looks, workers, windows, dict(self._consumers.queue_peaks)
             ),
             windows=windows,
+            levels=fleet.levels(),
             visits=fleet.looks.visits,
             broker=copy(fleet.broker),
         )

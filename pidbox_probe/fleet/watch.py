@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..calls.joiner import CallJoiner
 from ..calls.model import Listener
 from ..calls.window import Window
-from ..events import Alarm, Coverage, Gap, Restated, Source, Started, Stopped
+from ..events import Alarm, Coverage, Gap, Restated, Source, Started, Stopped, Visited
 from ..protocol.text import timestamp
 from .gaps import Gaps, Interval
 from .thresholds import RECONNECT_S, UNCHECKED_S
@@ -104,6 +104,9 @@ class Watch(Listener):
             self._reply_gaps.add(coverage.t, inf, "replies were not all visible")
         self.coverage = coverage
 
+    def on_visited(self, visited: Visited) -> None:
+        self.has_own_replies = True
+
     def on_alarm(self, alarm: Alarm) -> None:
         self._set_outage(Alarm, alarm.t, is_on=bool(alarm.reason))
 
@@ -186,6 +189,10 @@ class Watch(Listener):
             f"The time asked for begins after the input ends. The input runs from {begins} to "
             f"{timestamp(window.last_t)}."
         )
+
+    def is_total(self, gap: Interval) -> bool:
+        """Whether nothing at all was seen in it."""
+        return self._lost.touch(gap.start, gap.end)
 
     def listed_gaps(self) -> tuple[Interval, ...]:
         """One that is open ends now."""

@@ -27,6 +27,7 @@ from ..events import (
     Note,
     Reply,
     Source,
+    Visited,
     WorkerSeen,
 )
 from ..fleet.task_place import TaskPlace
@@ -63,6 +64,8 @@ class Plan:
     timeout_s: float = 2.0
     ask_reserved: bool = False
     stuck_after_s: float = STUCK_AFTER_S
+    # The workers of an earlier watch. One that has frozen will not announce itself again.
+    remembered: Sequence[str] = ()
 
 
 class Doctor:
@@ -141,6 +144,7 @@ class Doctor:
             self.take([Alarm(time.time(), Source.INQUIRY, alarm.reason)])
         except Unsafe as refusal:
             self._only_read(refusal)
+        self.take([Visited(time.time(), Source.INQUIRY)])
 
     def _only_read(self, refusal: Unsafe) -> None:
         self.take(self._survey.listing())
@@ -186,6 +190,7 @@ class Doctor:
         plan = self._plan
         caller.forget_replies()
         self.take(self._survey.listing())
+        self._look_for_remembered()
         beats = self._heartbeats()
         signing.refuse_unsigned(caller.broker, map(beats.__getitem__, self._present(beats)))
         ping, expected, pongs = self._call_roll()
@@ -200,6 +205,12 @@ class Doctor:
         # An unknown worker is known only once the call to it has run out.
         if set(plan.expected) - pongs.keys():
             self.wait(lambda: False, ping.t + plan.timeout_s + 2 * STRAGGLERS_S - time.time())
+
+    def _look_for_remembered(self) -> None:
+        if not self._fleet.looks.visits.count:
+            unheard = [name for name in self._plan.remembered if name not in self._workers.by_name]
+            found = self._survey.mailboxes(unheard[:MAX_SILENT_LOOKS])
+            self.take([one for one in found if isinstance(one, Mailbox) and one.exists])
 
     def _silent(self, expected: set[str], ping: Command, pongs: dict[str, Reply]) -> list[str]:
         answered = self._caller.answers(ping).keys() | pongs.keys()

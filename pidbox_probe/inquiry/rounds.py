@@ -10,7 +10,7 @@ from math import inf
 
 from ..brokers.settings import BrokerSettings
 from ..brokers.tap import ROLL_CALL_S, Tap
-from ..errors import Lost, ProbeError
+from ..errors import CannotRecord, Lost, ProbeError
 from ..events import Event, Note, Source
 from ..fleet.task_place import TaskPlace
 from ..pipeline import Pipeline
@@ -54,10 +54,13 @@ class Rounds:
     def find_task(self, task_id: str) -> TaskPlace:
         return self._doctor.find_task(task_id)
 
-    def visits(self, first: list[Event]) -> Iterator[None]:
-        """Yields after each whole visit. `first` is what the tap saw as it started."""
+    def visits(self, first: list[Event], is_patient: bool = False) -> Iterator[None]:
+        """Yields after each whole visit. `first` is what the tap saw as it started.
+
+        If it `is_patient`, even the first visit is tried again.
+        """
         self.take(first)
-        self._visit_when_due()
+        (self._visit_in_the_end if is_patient else self._visit_when_due)()
         while True:
             yield
             self._visit_in_the_end()
@@ -75,7 +78,7 @@ class Rounds:
                     self._reconnect()
                 return self._visit_when_due()
             except (Lost, ProbeError) as error:
-                if not self._persists:
+                if not self._persists or isinstance(error, CannotRecord):
                     raise
                 self.close()
                 if str(error) != last_failure:

@@ -132,6 +132,31 @@ def has_flower(s: Snapshot) -> bool:
     return FLOWER in s.steady_callers
 
 
+def omissions(s: Snapshot) -> list[str]:
+    """What the bill leaves out."""
+    events = s.events
+    said = []
+    missing = {"gossip": events.gossip, "task events": events.task_events}
+    if unknown := [name for name, count in missing.items() if count.messages is None]:
+        said.append(f"The bill leaves out {' and '.join(unknown)}, which could not be counted.")
+    if events.worker_events.messages and events.worker_copies.messages is None:
+        which = "monitors other than Flower" if has_flower(s) else "any monitors"
+        said.append(f"The bill leaves out the copies of events that went to {which}.")
+    return said
+
+
+def caveats(s: Snapshot) -> list[str]:
+    """Those, and what it assumes."""
+    said = omissions(s)
+    if flowers_start(s):
+        said.append("Flower's start happens once, so its rate would fall in a longer watch.")
+    if s.events.task_events.basis == "inferred":
+        said.append("Task events were counted for a part of the time, and scaled up.")
+    if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
+        said.append("Each worker that was asked is taken to reply. Unseen replies add no bytes.")
+    return said
+
+
 def _row(cause: Cause, who: str, remedy: Remedy, parts: list[Part]) -> Item:
     sizes = [part.bytes for part in parts if part.bytes is not None]
     is_observed = weakest_deliveries({part.basis for part in parts}, "unknown") == "observed"
@@ -309,7 +334,7 @@ class _Biller:
 
 
 def _repeats(series: Series) -> bool:
-    return series.commands > 1 and series.last_t - series.first_t >= SHORTEST_PERIOD_S
+    return series.last_t - series.first_t >= SHORTEST_PERIOD_S
 
 
 def flowers_start(s: Snapshot) -> list[Series]:

@@ -1,6 +1,6 @@
 """The pidbox messages of each series of commands: its publishes, deliveries and replies.
 
-Deliveries and replies are counted by method, and shared out here among the method's series. Where
+Deliveries and replies are summed by method, and shared out here among the method's series. Where
 replies could not all be seen, each worker that was asked is taken to have answered.
 """
 
@@ -66,9 +66,10 @@ def call_costs(s: Snapshot) -> Iterator[CallCost]:
         reaches = [1 if one.is_direct else reach for one in group]
         asked = [_asked(one, its) for one, its in zip(group, reaches, strict=True)]
         all_asked = sum(one.commands * its for one, its in zip(group, asked, strict=True))
-        seen = row.replies or 0
+        # The method's own count would include the replies to our visits.
+        seen = sum(one.replies for one in group)
         is_complete = s.replies_basis == "complete"
-        answered = seen * listed / max(row.commands, 1) / all_asked if all_asked else 0
+        answered = seen / all_asked if all_asked else 0
         mean_bytes = sum(one.reply_bytes for one in group) / seen if seen else 0
         is_observed = s.known_basis == "observed" and (is_complete or not all_asked)
         basis: Deliveries = "observed" if is_observed and not row.commands_unknown else "inferred"

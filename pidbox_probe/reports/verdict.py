@@ -74,6 +74,18 @@ def verdict(s: Snapshot, findings: list[Finding]) -> Verdict:
     return _with_leftovers(s, findings) or _without_problems(s, findings)
 
 
+def of_the_past(findings: list[Finding]) -> Verdict | None:
+    """For a window of the index, which has no snapshot. None if it held no problem."""
+    problems = [one for one in findings if one.severity != "info"]
+    if not problems:
+        return None
+    first = _cause(problems)
+    text = f"{first.title}: {clip(first.subject, 60)}." if first.subject else f"{first.title}."
+    if len(problems) > 1:
+        text += f" {_there_are(len(problems) - 1, 'more problem')}."
+    return Verdict(problems[0].severity, text, split_remedy(first.remedy)[0], first.key)
+
+
 def _of_problems(problems: list[Finding], s: Snapshot) -> Verdict:
     first = _cause(problems)
     text = _named(first, s)
@@ -153,7 +165,7 @@ def _with_leftovers(s: Snapshot, findings: list[Finding]) -> Verdict | None:
 
 
 def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
-    text = "No problem was found"
+    text = "No problem was found" + (" in what the filter matches" if s.selection.filters else "")
     step = "Nothing needs doing."
     if s.gap_count or s.undecoded or (s.traffic and s.traffic.weaken("complete") != "complete"):
         text += " in what could be seen, but some messages were missed"

@@ -10,7 +10,7 @@ from ..fleet.snapshot import Snapshot
 from ..fleet.thresholds import HEAVY_DELIVERIES_PER_S, SHORTEST_FOR_RATES_S
 from ..protocol.text import clip, counted, size, some
 from ..reports import cpu
-from ..reports.bill import BillRow, bill, flowers_start, has_flower
+from ..reports.bill import BillRow, bill, caveats
 from ..reports.comparison import Comparison
 from ..reports.forecast import Forecast
 from .text_tables import UNKNOWN, TextTable, number
@@ -64,7 +64,10 @@ def compact(s: Snapshot) -> TextTable:
 
 
 def detailed(s: Snapshot) -> TextTable:
-    rows = bill(s)
+    return with_advice(bill(s), caveats(s))
+
+
+def with_advice(rows: tuple[BillRow, ...], more_notes: list[str]) -> TextTable:
     # A line to paste is a note of its own, so that it is not folded.
     notes = [
         line
@@ -75,7 +78,7 @@ def detailed(s: Snapshot) -> TextTable:
     notes += [
         "A message is one publish or one delivery, and bytes are those of the bodies. ~ marks "
         "what is inferred. N is the number of workers. No two savings count the same message.",
-        *caveats(s),
+        *more_notes,
     ]
     return _table("The bill", "Cause", rows, 200)._replace(notes=tuple(notes))
 
@@ -123,25 +126,6 @@ def events(s: Snapshot) -> TextTable:
     return TextTable("Events", columns, rows if s.events.worker_events.messages else [], notes, 2)
 
 
-def caveats(s: Snapshot) -> list[str]:
-    """What the bill leaves out."""
-    events = s.events
-    said = []
-    missing = {"gossip": events.gossip, "task events": events.task_events}
-    if unknown := [name for name, count in missing.items() if count.messages is None]:
-        said.append(f"The bill leaves out {' and '.join(unknown)}, which could not be counted.")
-    if events.worker_events.messages and events.worker_copies.messages is None:
-        which = "monitors other than Flower" if has_flower(s) else "any monitors"
-        said.append(f"The bill leaves out the copies of events that went to {which}.")
-    if flowers_start(s):
-        said.append("Flower's start happens once, so its rate would fall in a longer watch.")
-    if events.task_events.basis == "inferred":
-        said.append("Task events were counted for a part of the time, and scaled up.")
-    if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
-        said.append("Each worker that was asked is taken to reply. Unseen replies add no bytes.")
-    return said
-
-
 def sentences(s: Snapshot) -> str:
     """The total beside what gives it scale. Empty if there is no bill."""
     rows = bill(s)
@@ -150,6 +134,11 @@ def sentences(s: Snapshot) -> str:
     if not rows:
         return ""
     total = sum(row.messages_per_s for row in rows)
+    if s.selection.filters:
+        return (
+            f"These lines come to {rate(total)} messages/s. The filter narrows the calls, but not "
+            "the heartbeats, the gossip or the task events."
+        )
     is_whole = None not in (s.events.gossip.messages, s.events.task_events.messages)
     said = f"The control plane makes {'' if is_whole else 'at least '}{rate(total)} messages/s"
     if s.events.tasks:

@@ -91,7 +91,7 @@ def first_screen(s: Snapshot) -> TextTable:
 
 def sentences(s: Snapshot) -> str:
     load = broker_load(s)
-    if not _is_worth_showing(load):
+    if s.selection.filters or not _is_worth_showing(load):
         return ""
     unit = load.ranked_by or ""
     total = getattr(load.less_our_own(), unit) or 0

@@ -13,7 +13,7 @@ from .terminal import TerminalText
 from .text_tables import UNKNOWN, TextTable
 
 
-def as_json(entry: Entry) -> str:
+def as_json(entry: Entry, filters: str) -> str:
     command = entry.call.command
     parts: dict[str, Any] = {
         # `workers` tells whom it was routed to.
@@ -24,12 +24,14 @@ def as_json(entry: Entry) -> str:
         },
         "workers": [lane._asdict() for lane in entry.lanes()],
         "replies": entry.replies,
+        "filter": filters or None,
     }
     return json.dumps(to_builtins(parts), indent=2)
 
 
-def as_text(entry: Entry, is_terminal: bool) -> str:
+def as_text(entry: Entry, filters: str, is_terminal: bool) -> str:
     page = TerminalText(is_terminal)
+    page.say(filters and f"Filter: {filters}. Workers that do not match are not listed.", "yellow")
     call = entry.call
     command = call.command
     if command:

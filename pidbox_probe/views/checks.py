@@ -90,10 +90,11 @@ def sentences(s: Snapshot) -> list[str]:
     return found
 
 
-def in_brief(s: Snapshot) -> str:
+def in_brief(s: Snapshot, has_details: bool = True) -> str:
     """One line on what was not checked, with the one step that would check the most."""
     if not is_visit(s):
-        return "Queues and pools were not checked: run `probe doctor`. --details has the full list."
+        more = " --details has the full list." if has_details else ""
+        return f"Queues and pools were not checked: run `probe doctor`.{more}"
     missing = {id: why for id, why in not_checked(s).items() if id in _ids(s)}
     # One visit never shows a lost revoke, so saying that each time would hide the rest.
     subjects = [SUBJECTS[id] for id in _ids(s) if id in missing and id != "lost-revoke"]
@@ -101,7 +102,8 @@ def in_brief(s: Snapshot) -> str:
         return ""
     listed = ", ".join(subjects[:2]) + (f" and {len(subjects) - 2} more" if subjects[2:] else "")
     needs_api = any("--management-url" in why for why in missing.values())
-    step = "Add --management-url." if needs_api else "--details says why."
+    why = "--details says why." if has_details else "`probe doctor --details` says why."
+    step = "Add --management-url." if needs_api else why
     return f"Not fully checked: {listed}. {step}"
 
 

@@ -37,6 +37,7 @@ def document(s: Snapshot, findings: list[Finding], **more: object) -> str:
         "duration_s": round(s.duration_s, 6),
         "watched_s": round(s.watched_s, 6) if s.spans else 0,
         "namespaces": s.namespaces,
+        "filter": s.selection.filters or None,
         "totals": to_builtins(s.totals) | counts,
         "coverage": {
             "deliveries": s.deliveries_basis,

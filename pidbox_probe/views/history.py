@@ -1,24 +1,26 @@
-"""The history as text, as JSON, and as a table for the page."""
+"""The history as text and as JSON."""
 
 import json
 import textwrap
-from collections import deque
 from collections.abc import Callable
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from tempfile import SpooledTemporaryFile
 
 from msgspec import to_builtins
 
+from ..bounded import has_room
 from ..fleet.gaps import Interval
-from ..fleet.model import Fleet
+from ..fleet.load.callers import FLOWER
 from ..fleet.watch import Watch
 from ..protocol.text import clip, counted, duration, plain, some, timestamp
 from ..reports.history.change import Change
-from ..reports.history.history import Doubts, History
+from ..reports.history.history import History
 from .lines import WIDTH
-from .text_tables import TextTable
 
-MAX_PAGE_ROWS = 500
 MAX_LISTED_GAPS = 10
+MAX_REPEATED_COMMANDS = 1000
+_HELD_IN_MEMORY = 2**22
 _INDENT = " " * 4
 _NAMING_THE_SENDER = {
     "rabbitmq": "RabbitMQ names it while tracing is on: rabbitmqctl trace_on -p VHOST.",
@@ -27,13 +29,12 @@ _NAMING_THE_SENDER = {
 
 
 def sender(change: Change) -> str:
-    """Empty if nothing is known of it."""
+    """Empty if nothing is known of it. To share an address with a worker says nothing."""
     who = change.sender or ""
     if change.connection:
         who = f"{change.user}@{change.connection}" if change.user else change.connection
-    if not change.behind:
-        return who
-    return f"{who}, the address of {some(change.behind)}" if who else f"likely {change.behind[0]}"
+    likely = f"likely {FLOWER}" if change.repeat_key and FLOWER in change.behind else ""
+    return ", ".join(filter(None, (who, likely)))
 
 
 def receivers(change: Change) -> str:
@@ -47,65 +48,102 @@ def receivers(change: Change) -> str:
     return f"{some(change.addressed)}{rest}{basis}"
 
 
-def _details(change: Change) -> str:
+def details(change: Change) -> str:
     is_inferred = change.call is None and change.coverage == "inferred"
     return change.details + (" (inferred)" if is_inferred else "")
 
 
-class Repeats:
-    """Folds a command that is sent again and again, as Flower's is, into its first row."""
+def again(times: int, last_t: float) -> str:
+    return f"{counted(times - 1, 'more time')}, until {timestamp(last_t)}" if times > 1 else ""
 
-    def __init__(self, show: Callable[[Change, str], object]) -> None:
-        self._show = show
-        self._first: Change | None = None
-        self._likeness: object = None
-        self._count = 0
-        self._last_t = 0.0
+
+@dataclass(slots=True)
+class Fold:
+    """Commands that share one row."""
+
+    first: Change
+    last: Change
+    times: int = 1
 
     def add(self, change: Change) -> None:
-        asked = (change.what, change.to, change.details, change.task_ids)
-        likeness = (*asked, change.sender, change.addressed, change.effect)
-        if change.call and likeness == self._likeness:
-            self._count += 1
-            self._last_t = change.time
-            return
-        self.finish()
-        self._first = change
-        self._likeness = likeness
+        self.last = change
+        self.times += 1
 
-    def finish(self) -> None:
-        if self._first:
-            again = f"{counted(self._count, 'more time')}, until {timestamp(self._last_t)}"
-            self._show(self._first, again if self._count else "")
-        self._first = self._likeness = None
-        self._count = 0
+    def is_like(self, change: Change) -> bool:
+        return bool(change.call) and _likeness(change) == _likeness(self.first)
+
+
+def _likeness(change: Change) -> object:
+    asked = (change.what, change.to, change.details, change.task_ids)
+    return (*asked, change.sender, change.connection, change.addressed, change.effect)
 
 
 class HistoryText:
-    """Writes each row as it comes."""
+    """Folds the commands that are alike and in a row, and each sender's `enable_events`.
+
+    The count of those is known only at the end, so the rows after the first wait in a file.
+    """
 
     def __init__(self, write: Callable[..., object]) -> None:
         self._write = write
-        self._repeats = Repeats(self._show)
-        self.add = self._repeats.add
-        self.finish = self._repeats.finish
+        self._latest: Fold | None = None
+        # By repeat key: where its row goes among the held ones, and the row.
+        self._repeats: dict[str, tuple[int, Fold]] = {}
+        self._held = SpooledTemporaryFile(_HELD_IN_MEMORY, "w+", encoding="utf-8")  # noqa: SIM115
+        self._held_lines = 0
 
-    def _show(self, change: Change, again: str) -> None:
-        lead = f"{timestamp(change.time)}  "
-        if change.call is None:
-            self._write(plain(f"{lead}{change.to} {change.what}: {_details(change)}"))
-            return
-        lines = [plain(f"{lead}{change.what} {clip(change.details, 300)}".rstrip())]
-        fields = {
-            "to": f"{clip(change.to, 300)}; received by: {receivers(change)}",
-            "from": sender(change) or "not known",
-            "effect": change.effect,
-            "again": again,
-        }
-        for label, text in fields.items():
-            if text:
-                lines += _wrapped(text, f"{_INDENT}{label:<8}")
-        self._write(*lines)
+    def add(self, change: Change) -> None:
+        key = change.repeat_key
+        if key in self._repeats:
+            self._repeats[key][1].add(change)
+        elif self._latest and self._latest.is_like(change):
+            self._latest.add(change)
+        else:
+            self._put_latest()
+            if key and has_room(self._repeats, key, MAX_REPEATED_COMMANDS):
+                self._repeats[key] = (self._held_lines, Fold(change, change))
+            else:
+                self._latest = Fold(change, change)
+
+    def _put_latest(self) -> None:
+        lines = _lines(self._latest) if self._latest else []
+        self._latest = None
+        if self._repeats:
+            self._held.writelines(f"{line}\n" for line in lines)
+            self._held_lines += len(lines)
+        elif lines:
+            self._write(*lines)
+
+    def finish(self) -> None:
+        self._put_latest()
+        with self._held as held:
+            held.seek(0)
+            done = 0
+            for place, fold in (*self._repeats.values(), (self._held_lines, None)):
+                for line in islice(held, place - done):
+                    self._write(line.removesuffix("\n"))
+                done = place
+                if fold:
+                    self._write(*_lines(fold))
+
+
+def _lines(fold: Fold) -> list[str]:
+    change = fold.first
+    lead = f"{timestamp(change.time)}  "
+    if change.call is None:
+        return [plain(f"{lead}{change.to} {change.what}: {details(change)}")]
+    lines = [plain(f"{lead}{change.what} {clip(change.details, 300)}".rstrip())]
+    fields = {
+        "to": f"{clip(change.to, 300)}; received by: {receivers(change)}",
+        # A rhythm may name the sender only later.
+        "from": sender(fold.last) or "not known",
+        "effect": change.effect,
+        "again": again(fold.times, fold.last.time),
+    }
+    for label, text in fields.items():
+        if text:
+            lines += _wrapped(text, f"{_INDENT}{label:<8}")
+    return lines
 
 
 def _wrapped(text: str, lead: str = "") -> list[str]:
@@ -154,7 +192,9 @@ class Closing:
             found += f" of {some(tasks)}"
         else:
             found = counted(self.rows, "change") if self.rows else "No change"
-        said = _period(found, watch, until) + _doubts(history.doubts)
+        said = _period(found, watch, until) + history.doubts.sentences()
+        if named := history.selection.filters:
+            said.append(f"Filter: {named}. Other changes are not listed.")
         if tasks:
             said.append(
                 "This lists only revokes. To see where a task is now: probe doctor --task ID"
@@ -191,63 +231,3 @@ def _period(found: str, watch: Watch, until_t: float) -> list[str]:
     if unlisted:
         said.append(f"Up to {unlisted:,} earlier gaps are not listed. Give fewer files at a time.")
     return said
-
-
-def _doubts(doubts: Doubts) -> list[str]:
-    texts = {
-        "The search may have missed it: the list of ids was cut in {}.": (
-            doubts.cut_revokes,
-            "revoke",
-        ),
-        "It may be among the tasks of {} by stamped headers, which names no ids.": (
-            doubts.revokes_by_header,
-            "revoke",
-        ),
-        "{} could not be decoded, and may have changed something.": (doubts.undecoded, "command"),
-        "To bound memory, later effects of {} were not waited for. Narrow the search.": (
-            doubts.ended_early,
-            "command",
-        ),
-        "To bound memory, {} were forgotten, and may be listed as joining again.": (
-            doubts.forgotten_workers,
-            "worker",
-        ),
-    }
-    said = [text.format(counted(count, noun)) for text, (count, noun) in texts.items() if count]
-    return [*said, *doubts.notes]
-
-
-class LatestHistory:
-    """The last rows, for the page. Make it before the pipeline runs, and ask for `table` after."""
-
-    def __init__(self, fleet: Fleet, limit: int = MAX_PAGE_ROWS) -> None:
-        self._rows: deque[tuple[str, ...]] = deque(maxlen=limit)
-        # The id of each row's call, for a link to it. None for a worker's row.
-        self.call_ids: deque[str | None] = deque(maxlen=limit)
-        self._count = 0
-        self._repeats = Repeats(self._add)
-        self._history = History(fleet, self._repeats.add)
-
-    def _add(self, change: Change, again: str) -> None:
-        self._count += 1
-        self.call_ids.append(change.call)
-        is_command = change.call is not None
-        cells = (
-            timestamp(change.time),
-            change.what,
-            _details(change) + (f" (and {again})" if again else ""),
-            change.to,
-            (sender(change) or "not known") if is_command else "",
-            receivers(change) if is_command else "",
-            change.effect or "",
-        )
-        self._rows.append(tuple(clip(cell.strip(), 400) for cell in cells))
-
-    def table(self) -> TextTable:
-        self._history.finish()
-        self._repeats.finish()
-        columns = ("Time", "What", "Details", "To", "From", "Received by", "Effect")
-        notes = _doubts(self._history.doubts)
-        if earlier := self._count - len(self._rows):
-            notes.append(f"{counted(earlier, 'earlier row')} left out. `probe history` has all.")
-        return TextTable("History", columns, list(self._rows), tuple(notes), words=len(columns))

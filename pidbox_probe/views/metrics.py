@@ -15,17 +15,21 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from .. import __version__
+from ..bounded import OTHER
 from ..errors import ProbeError
 from ..events import Coverage, Deliveries, Replies
 from ..findings.finding import SEVERITIES, Finding
+from ..fleet.levels import Levels
 from ..fleet.snapshot import Snapshot
 from ..pipeline import Result
+from ..protocol.text import clip
 from .alert_gauge import AlertGauge
 from .bill_metrics import BillMetrics
 from .counters import LabelledCounters
 
 MAX_METHOD_LABELS = 100
 MAX_WORKER_LABELS = 500
+MAX_QUEUE_LABELS = 500
 # Long enough for its last counts to be scraped.
 GONE_WORKER_KEPT_S = 600
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
@@ -56,6 +60,7 @@ class Metrics(Collector):
         self._info.add_metric([__version__, *about.values()], 1)
         self._has_load = has_load
         self._figures: list[Metric] = []
+        self._active: list[Metric] = []
         self._health: list[Metric] = []
         self._alerts = AlertGauge()
         self._bill = BillMetrics()
@@ -78,7 +83,7 @@ class Metrics(Collector):
         return f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"
 
     def collect(self) -> list[Metric]:
-        return [self._info, *self._figures, *self._health]
+        return [self._info, *self._figures, *self._active, *self._health]
 
     def show(
         self, result: Result, coverage: Coverage | None, alerts: Sequence[Finding] = ()
@@ -86,14 +91,17 @@ class Metrics(Collector):
         s = result.snapshot
         self._figures = [
             *(self._counters(s) if self._has_load else ()),
-            *_workers(s, coverage),
+            *_levels(s.levels),
             _findings(result.findings),
-            self._alerts.family(alerts, s.end),
             GaugeMetricFamily(
                 "pidbox_updated_timestamp_seconds", "Time of these figures.", time.time()
             ),
         ]
+        self.show_alerts(alerts, s.end)
         self.show_health(coverage, s.gap_count)
+
+    def show_alerts(self, alerts: Sequence[Finding], now: float) -> None:
+        self._active = [self._alerts.family(alerts, now)]
 
     def show_health(self, coverage: Coverage | None, gap_count: int) -> None:
         """What is known without a snapshot."""
@@ -140,11 +148,26 @@ def _latency(s: Snapshot) -> Metric:
     )
 
 
-def _workers(s: Snapshot, coverage: Coverage | None) -> Iterator[Metric]:
-    # With the broker lost, no worker is heard, which does not show that none is there.
-    if coverage and coverage.commands:
-        present = sum(row.present for row in s.workers.values())
-        yield GaugeMetricFamily("pidbox_workers", "Workers known to be there now.", present)
+def _levels(levels: Levels) -> Iterator[Metric]:
+    gauges = {
+        "workers": ("Workers known to be there now.", levels.workers),
+        "busy_slots": ("Tasks that those workers run.", levels.busy_slots),
+        "slots": ("Tasks that those workers could run at once.", levels.slots),
+    }
+    for name, (about, value) in gauges.items():
+        if value is not None:
+            yield GaugeMetricFamily(f"pidbox_{name}", about, value)
+    fullest = sorted(levels.queues, key=lambda one: -(one.ready or 0) - (one.unacked or 0))
+    for kind, about in (("ready", "wait in a queue"), ("unacked", "workers have not acked")):
+        tasks: Counter[str] = Counter()
+        for rank, depth in enumerate(fullest):
+            if (count := getattr(depth, kind)) is not None:
+                tasks[clip(depth.queue, 200) if rank < MAX_QUEUE_LABELS else OTHER] += count
+        name = f"pidbox_queue_{kind}_tasks"
+        family = GaugeMetricFamily(name, f"Tasks that {about}.", labels=["queue"])
+        for queue, count in tasks.items():
+            family.add_metric([queue], count)
+        yield family
 
 
 def _coverage(coverage: Coverage | None) -> Metric:

@@ -11,6 +11,7 @@ from ..findings.finding import Finding
 from ..findings.states import account
 from ..fleet.snapshot import Snapshot
 from ..protocol.text import clip, some
+from ..reports.bill import caveats as bill_caveats
 from ..reports.verdict import verdict
 from . import bill, broker_load, checks, findings_text, text_tables, words, worker_groups
 from .reserved import reserved_hint
@@ -46,7 +47,7 @@ def summary(
         figures.table(worker_groups.traffic(s, findings, WORKER_ROWS), after_blank=False)
     figures.line()
     figures.say(words.coverage(s), "dim")
-    left_out = "" if details or not bill.sentences(s) else " ".join(bill.caveats(s))
+    left_out = "" if details or not bill.sentences(s) else " ".join(bill_caveats(s))
     caveats = [*words.losses(s), reserved_hint(s, findings), *words.context(s), left_out]
     _write_caveats(figures, caveats, details)
     text = _with_findings(s, findings, figures, details)
@@ -109,6 +110,7 @@ def _with_findings(
     text = figures.new()
     conclusion = verdict(s, findings)
     findings_text.write_verdict(text, conclusion)
+    text.say(words.narrowing(s), "yellow")
     # Finding no problem means little until it is known what was looked for.
     checked = " ".join(checks.sentences(s)) if details else checks.in_brief(s)
     if conclusion.level in ("ok", "info"):

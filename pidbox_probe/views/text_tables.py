@@ -30,8 +30,9 @@ class TextTable(NamedTuple):
     rows: list[tuple[str, ...]]
     notes: tuple[str, ...] = ()
     words: int = 1
-    # The id of the call that each row is about, for a link to it.
-    calls: tuple[str | None, ...] = ()
+    # For a page: where each row's first cell leads, such as ("call", ITS_ID), and the row's time.
+    links: tuple[tuple[str, str] | None, ...] = ()
+    times: tuple[float, ...] = ()
 
 
 def number(value: float | None) -> str:

@@ -17,11 +17,19 @@ def _deliveries(number: int) -> str:
     return counted(number, "delivery", "deliveries")
 
 
+def narrowing(s: Snapshot) -> str:
+    """Empty unless a filter was given."""
+    named = s.selection.filters
+    return f"Filter: {named}. Calls and workers that do not match are not counted." if named else ""
+
+
 def answer(s: Snapshot) -> str:
     totals = s.totals
     if not totals.commands:
+        matching = "matching " if s.selection.filters else ""
         return next(
-            iter(s.notes_on("window")), f"0 commands were seen in {duration(s.duration_s)}."
+            iter(s.notes_on("window")),
+            f"0 {matching}commands were seen in {duration(s.duration_s)}.",
         )
     sentences = [f"{s.addressed:,} of {counted(totals.commands, 'command')} named a destination."]
     if totals.deliveries_known is None:
@@ -38,7 +46,7 @@ def answer(s: Snapshot) -> str:
 def commands(s: Snapshot) -> str:
     """As `answer`, but it speaks of destinations only if some command named one."""
     totals = s.totals
-    if s.addressed or not totals.commands or totals.commands_unknown:
+    if s.addressed or s.selection.workers or not totals.commands or totals.commands_unknown:
         return answer(s)
     inferred = " (inferred)" if s.known_basis == "inferred" else ""
     return (
@@ -48,6 +56,11 @@ def commands(s: Snapshot) -> str:
 
 
 def _fan_out(s: Snapshot, deliveries: int) -> str:
+    if s.selection.workers:
+        matching = counted(s.workers_seen, "matching worker")
+        discarded = s.totals.discarded_known
+        fate = "" if discarded is None else f", and discarded {discarded:,}"
+        return f"{matching} received {_deliveries(deliveries)}{fate}."
     if not s.addressed or not deliveries:
         return f"{counted(s.workers_seen, 'worker')} received {_deliveries(deliveries)}."
     fewest, most = s.addressed_reach
@@ -95,7 +108,7 @@ def _times(number: int) -> str:
 
 def caveats(s: Snapshot) -> list[str]:
     """What the reader should know before trusting the figures."""
-    return [*context(s), *losses(s)]
+    return [*filter(None, [narrowing(s)]), *context(s), *losses(s)]
 
 
 def context(s: Snapshot) -> list[str]:

@@ -24,8 +24,10 @@ from pidbox_probe.files.capture.tcp import Reassembler
 from pidbox_probe.files.inputs import Inputs
 from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.protocol import bodies, celeryev, messages, pidbox
-from pidbox_probe.reports.call_log import Sample
-from pidbox_probe.views import call_list, charts, document, lines, summary, text_tables
+from pidbox_probe.store.index import Index
+from pidbox_probe.store.indexer import Indexer
+from pidbox_probe.views import document, lines, summary, text_tables
+from pidbox_probe.views.page import content, render
 
 from ..support import made, wire
 from ..support.probe import ROOT, SAMPLES
@@ -39,20 +41,21 @@ CONTENT_TYPES = tuple(bodies.CONTENT_TYPES.values())
 
 def digest(events):
     """Whatever a parser yields can be recorded, counted and shown."""
-    sample = Sample()
-    pipeline = Pipeline(listeners=[sample])
+    pipeline = Pipeline()
+    indexer = Indexer(index := Index(), pipeline)
     text = lines.TextLines(pipeline.fleet)
     as_json = lines.JsonLines(pipeline.fleet)
-    for event in pipeline.feed(events):
+    taken = []
+    pipeline.on_batch = taken.extend
+    result = indexer.run([list(events)])
+    for event in taken:
         msgspec.json.decode(msgspec.json.encode(event), type=type(event))
-    snapshot, findings, _ = pipeline.finish()
+    snapshot, findings, _ = result
     json.loads(document.document(snapshot, findings))
     summary.summary(snapshot, findings, False)
     text_tables.everything(snapshot)
-    for chart in (charts.fanout, charts.matrix, charts.latency, charts.tasks):
-        chart(snapshot)
-    charts.load(snapshot, sample)
-    call_list.calls(snapshot, sample.entries)
+    render.as_file(index, content.of_a_result(index, result), "input").encode()
+    index.close()
     assert all(line.isprintable() for line in (*text.take(), *as_json.take()))
 
 

@@ -1,5 +1,6 @@
 """The rows of the history, from made events."""
 
+import re
 import tracemalloc
 
 import pytest
@@ -7,10 +8,9 @@ import pytest
 from pidbox_probe.calls.selection import EVERYTHING, Moment, Selection
 from pidbox_probe.events import Coverage, Gap, Mailbox, Started, WorkerGone, WorkerSeen
 from pidbox_probe.fleet.model import Fleet
-from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.reports.history import history as history_module
 from pidbox_probe.reports.history.history import History
-from pidbox_probe.views.history import LatestHistory
+from pidbox_probe.views.history import HistoryText
 
 from ..support.made import (
     FLEET,
@@ -247,12 +247,34 @@ def test_memory_is_flat_and_rows_that_go_early_are_counted(monkeypatch):
     assert peak_bytes(4000) < 1.5 * peak_bytes(1000)
 
 
-def test_the_page_gets_the_last_rows_with_repeats_folded():
-    pipeline = Pipeline()
-    latest = LatestHistory(pipeline.fleet, limit=3)
+def as_text(events):
+    rows, lines = [], []
+    follow(watch(in_order(events)), rows.append)
+    text = HistoryText(lambda *more: lines.extend(more))
+    for row in rows:
+        text.add(row)
+    text.finish()
+    return rows, "\n".join(lines)
+
+
+def test_flowers_commands_share_one_row_also_with_others_between():
     flower = [command(t, "enable_events") for t in range(10, 100, 5)]
-    pipeline.run([watch([*(revoke(n, f"t{n}") for n in range(5)), *flower])])
-    table = latest.table()
-    assert [row[1] for row in table.rows] == ["revoke", "revoke", "enable_events"]
-    assert "17 more times" in table.rows[-1][2] and table.rows[-1][4] == "likely Flower"
-    assert "3 earlier rows" in table.notes[0]
+    rows, text = as_text([revoke(1, "t0"), *flower, revoke(22, "t1"), revoke(52, "t2")])
+    assert [line.split()[3] for line in text.splitlines() if line[0] != " "] == [
+        "revoke",
+        "enable_events",
+        "revoke",
+        "revoke",
+    ]
+    assert "17 more times" in text and "from    likely Flower" in text and len(rows) == 21
+
+
+def test_a_sender_is_not_taken_for_a_worker_or_for_another_sender():
+    def sent(message, port):
+        return replace(message, client=f"10.0.0.1:{port}", sender="10.0.0.1")
+
+    answer = replace(reply(1.1, "w@a", "t"), client="10.0.0.1:1")
+    events = [command(1, ticket="t"), answer, sent(revoke(2, "t0"), 2), sent(revoke(3, "t0"), 3)]
+    rows, text = as_text(events)
+    assert rows[0].behind == ("w@a",)
+    assert re.findall(r"from +(.*)", text) == ["10.0.0.1:2", "10.0.0.1:3"]

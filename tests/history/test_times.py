@@ -1,10 +1,10 @@
 from datetime import datetime, timezone
 
-import click
 import pytest
 
+from pidbox_probe.calls import times
 from pidbox_probe.calls.selection import Moment
-from pidbox_probe.cli import times
+from pidbox_probe.errors import ProbeError
 
 # A Thursday.
 NOW = "2026-01-29T12:00"
@@ -53,5 +53,5 @@ def test_a_bare_length_counts_from_the_start(text, seconds):
     "text", ["", "ago", "-", "last", "1 month ago", "25:00", "someday", "01/02/2026", "nan", "5ms"]
 )
 def test_what_is_no_time_is_refused(text):
-    with pytest.raises(click.BadParameter, match="1h ago"):
+    with pytest.raises(ProbeError, match="1h ago"):
         times.moment(text)

@@ -14,6 +14,8 @@ VERSION = 1
 # Raise it when strict masking drops more, so that the recordings from before are masked again.
 STRICT_RULES = 3
 MAX_LINE_BYTES = 8 * 2**20
+# How a `restated` line starts.
+RESTATED = b'{"kind":"restated","t":'
 
 _ANY_EVENT: Any = Union[tuple(KINDS.values())]  # noqa: UP007
 _DECODER = msgspec.json.Decoder(_ANY_EVENT)
@@ -46,6 +48,14 @@ def blocks(stream: BufferedIOBase, size_bytes: int) -> Iterator[bytes]:
             begun = len(data) - data.rfind(b"\n") - 1
             data += stream.readline(MAX_LINE_BYTES - begun)
         yield data
+
+
+def cut_before_restated(block: bytes) -> Iterator[bytes]:
+    start = 0
+    while end := block.find(b"\n" + RESTATED, start) + 1:
+        yield block[start:end]
+        start = end
+    yield block[start:]
 
 
 def as_object(line: bytes) -> dict[str, Any]:

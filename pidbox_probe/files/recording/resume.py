@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import ProbeError
-from ...events import Event, Gap, Stopped
+from ...events import Event, Gap, Mailbox, Replied, Started, Stopped, WorkerSeen
+from ...protocol.standing import Standing
 from ..streams import Input
 from . import lines
 from .parts import finished_parts
@@ -20,6 +21,8 @@ from .reader import Reader
 # Sources lag behind each other, so the latest time is sought among this many of the last lines.
 _TAIL_LINES = 100
 _HEAD_BYTES = 4096
+_MAX_TAIL_BYTES = 2**25
+_OF_A_WORKER = (WorkerSeen, Mailbox, Replied)
 
 
 class Ending(NamedTuple):
@@ -111,3 +114,19 @@ def _last_events(path: Path) -> tuple[Event, ...]:
         for batch in Reader(source):
             events = (events + batch)[-_TAIL_LINES:]
     return tuple(events)
+
+
+def last_workers(path: Path) -> list[str]:
+    """The workers that the live file last showed to be there, however its watch ended."""
+    if not (path.is_file() and path.stat().st_size):
+        return []
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.rfind(b"\n" + lines.RESTATED) + 1
+        tail = data[start : start + _MAX_TAIL_BYTES]
+    standing = Standing()
+    for line in tail.splitlines():
+        for event in lines.as_events(line):
+            if not isinstance(event, (Started, Stopped)):
+                standing.feed(event)
+    signs = (one for one in standing.restate(0).events[::-1] if isinstance(one, _OF_A_WORKER))
+    return list(dict.fromkeys(sign.worker for sign in signs))

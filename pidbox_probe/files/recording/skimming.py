@@ -18,7 +18,6 @@ MARGIN_S = 60.0
 # A longer stretch is read as it comes, which bounds the memory.
 MAX_STRETCH_BYTES = 2**28
 _BLOCK_BYTES = 2**20
-_RESTATED = b'{"kind":"restated","t":'
 
 # What a stretch holds if it has: the header of a joined file, which says how its lines are masked;
 _HEADER = (b'{"format":"',)
@@ -95,8 +94,8 @@ def _stretches(stream: BufferedIOBase) -> Iterator[tuple[bytes, bool]]:
     """Whole lines, and whether they are one whole stretch."""
     held = bytearray()
     for block in lines.blocks(stream, _BLOCK_BYTES):
-        for piece in _cut_before_restated(block):
-            if piece.startswith(_RESTATED):
+        for piece in lines.cut_before_restated(block):
+            if piece.startswith(lines.RESTATED):
                 if held:
                     yield bytes(held), True
                 held = bytearray(piece)
@@ -107,14 +106,6 @@ def _stretches(stream: BufferedIOBase) -> Iterator[tuple[bytes, bool]]:
                 held = bytearray()
     if held:
         yield bytes(held), True
-
-
-def _cut_before_restated(block: bytes) -> Iterator[bytes]:
-    start = 0
-    while end := block.find(b"\n" + _RESTATED, start) + 1:
-        yield block[start:end]
-        start = end
-    yield block[start:]
 
 
 def _first_line(stretch: bytes) -> Restated | None:

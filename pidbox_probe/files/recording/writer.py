@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...errors import ProbeError
+from ...errors import CannotRecord, ProbeError
 from ...events import Event, Source
 from ...protocol.standing import Standing
 from ...protocol.strict import StrictMask
@@ -90,7 +90,8 @@ class Writer:
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
-                raise ProbeError(f"cannot write {path}: {error.strerror}.") from None
+                said = f"cannot write {path}: {error.strerror}."
+                raise CannotRecord(said, error.strerror) from None
             raise
 
     def _replace(self, announce: Callable[[str], None]) -> Ending:
@@ -123,6 +124,10 @@ class Writer:
                 self._rotate(event.t)
             self._put_events([event])
 
+    def restate_next(self) -> None:
+        """Makes the present end of the recording a place where reading can begin."""
+        self._restate_at_bytes = 0
+
     def _put_events(self, events: Sequence[Event]) -> None:
         if events and self._size_bytes >= self._restate_at_bytes:
             self._put(self._restatement(events[0].t))
@@ -151,20 +156,22 @@ class Writer:
             while data:
                 data = data[self._file.write(data) :]
         except OSError as error:
-            raise ProbeError(
+            raise CannotRecord(
                 f"cannot write {self.path}: {error.strerror}. What was recorded so far still "
                 "opens. Free some space, or bound the recording with --rotate and --keep. "
-                "`probe listen --append` goes on with it."
+                "`probe listen --append` goes on with it.",
+                error.strerror,
             ) from None
 
     def _rotate(self, t: float) -> None:
         try:
             self.path.rename(part_path(self.path, self._part))
+            with self._file:
+                # A second writer may hold the new file for the moment that it takes to be refused.
+                self._file = outputs.claim(self.path, wait=True)
         except OSError as error:
-            raise ProbeError(f"cannot rotate {self.path}: {error.strerror}.") from None
-        with self._file:
-            # A second writer may hold the new file for the moment that it takes to be refused.
-            self._file = outputs.claim(self.path, wait=True)
+            said = f"cannot rotate {self.path}: {error.strerror}."
+            raise CannotRecord(said, error.strerror) from None
         self._part += 1
         if self._cleaner:
             self._cleaner.on_rotated(self._part)

@@ -25,6 +25,7 @@ KEPT_CHANGES = 100
 @dataclass
 class _Changes:
     seen: Occurrences = NEVER
+    in_last_episode: int = 0
     trail: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_CHANGES))
 
 
@@ -39,6 +40,8 @@ class StateChange(Detector):
     def on_command(self, call: Call, command: Command) -> None:
         if command.method in STATE_CHANGES:
             changes = self._by_method.setdefault(command.method, _Changes())
+            goes_on = command.t - changes.seen.last_t <= self.clears_after_s
+            changes.in_last_episode = changes.in_last_episode + 1 if goes_on else 1
             changes.seen = self.once_more(changes.seen, command.t, command)
             changes.trail.append(
                 {
@@ -54,15 +57,16 @@ class StateChange(Detector):
             # Flower's is a finding already.
             if method == "enable_events" and FLOWER in snapshot.steady_callers:
                 continue
-            count = changes.seen.count
-            last = changes.trail[-1]
+            count = changes.in_last_episode if since else changes.seen.count
+            trail = list(changes.trail)[-count:]
+            last = trail[-1]
             sender = f", from {last['sender']}" if last["sender"] else ""
             yield self.finding(
                 "info",
                 method,
                 summary=f"{counted(count, 'command')}; the last at {timestamp(last['t'])}, to "
                 f"{clip(last['to'], 80)}{sender}.",
-                evidence={"method": method, "commands": count, "trail": list(changes.trail)},
+                evidence={"method": method, "commands": count, "trail": trail},
                 remedy="Check that it was meant. To see each one's sender and effect, run `probe "
                 f"history` on a recording or a capture, with `--method {method}`.",
                 seen=changes.seen,

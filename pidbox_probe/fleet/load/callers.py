@@ -49,6 +49,7 @@ class Series(Record, frozen=True):
     to: Addressing
     commands: int
     command_bytes: int
+    replies: int
     reply_bytes: int
     sender: str | None
     new_reply_keys: int
@@ -71,6 +72,7 @@ class _Series:
     first_t: float
     commands: int = 0
     command_bytes: int = 0
+    replies: int = 0
     reply_bytes: int = 0
     new_reply_keys: int = 0
     new_processes: int = 0
@@ -112,6 +114,7 @@ def _freeze(key: _Key, series: _Series) -> Series:
         to=to,
         commands=series.commands,
         command_bytes=series.command_bytes,
+        replies=series.replies,
         reply_bytes=series.reply_bytes,
         sender=series.sender,
         new_reply_keys=series.new_reply_keys,
@@ -146,6 +149,7 @@ class Callers(Listener):
         rest = self._rest_of(*key, series.first_t)
         rest.commands += series.commands
         rest.command_bytes += series.command_bytes
+        rest.replies += series.replies
         rest.reply_bytes += series.reply_bytes
         rest.new_reply_keys += series.new_reply_keys
         rest.new_processes += series.new_processes
@@ -193,7 +197,9 @@ class Callers(Listener):
         if command and command.source != Source.INQUIRY and not call.replies_only:
             key = (command.method, command.to)
             series = self._regulars.find(key) or self._one_offs.get(key)
-            (series or self._rest_of(*key, reply.t)).reply_bytes += reply.body_bytes
+            series = series or self._rest_of(*key, reply.t)
+            series.replies += 1
+            series.reply_bytes += reply.body_bytes
 
     @property
     def evicted(self) -> int:

@@ -40,3 +40,10 @@ class Change(Record, frozen=True, kw_only=True, omit_defaults=False):
     refused: dict[str, str] = {}  # noqa: RUF012
     left_after_s: dict[str, float] = {}  # noqa: RUF012
     started_later: tuple[str, ...] = ()
+
+    @property
+    def repeat_key(self) -> str | None:
+        """The same for each `enable_events` of one sender, since Flower sends it every 5 s."""
+        if self.what != "enable_events":
+            return None
+        return f"{self.connection or self.sender or ''} {self.to}"

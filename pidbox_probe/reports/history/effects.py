@@ -31,6 +31,11 @@ class Effects:
     # By worker, its pool.
     cannot_terminate: dict[str, str] = field(default_factory=dict)
 
+    def of_replies(self) -> "Effects":
+        """A copy, with none of what the workers' starts and ends add."""
+        pools = dict(self.cannot_terminate)
+        return Effects(dict(self.confirmed), dict(self.refused), cannot_terminate=pools)
+
     def add_pools(self, command: Command, reach: Reach, fleet: Fleet) -> None:
         """Of the workers that still run as the process that got the command."""
         if not _terminates(command):

@@ -5,10 +5,10 @@ misses a revoke in hours. So each row waits, in order of time, until nothing mor
 it, and is then handed on. If too many wait, the oldest go early, with the effects seen so far.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from math import inf
 from operator import attrgetter
 
@@ -21,6 +21,7 @@ from ...fleet.process import Process
 from ...fleet.thresholds import LONGEST_PAUSE_S
 from ...protocol.addressing import addressed, describe
 from ...protocol.methods import REVOKE_EXPIRES_S, REVOKES, STATE_CHANGES
+from ...protocol.text import counted
 from . import arguments
 from .change import JOINED, Change
 from .comings import JoinOrLeave, joining, leaving
@@ -31,6 +32,7 @@ from .senders import Origin, Senders
 MAX_WAITING_WEIGHT = 20_000
 _ITEMS_A_WEIGHT = 20
 _TIME = attrgetter("t")
+_WITH_LASTING_EFFECTS = REVOKES | {"shutdown"}
 
 
 @dataclass(slots=True)
@@ -57,6 +59,29 @@ class Doubts:
     ended_early: int = 0
     forgotten_workers: int = 0
     notes: dict[str, None] = field(default_factory=dict)
+
+    def sentences(self) -> list[str]:
+        texts = {
+            "The search may have missed it: the list of ids was cut in {}.": (
+                self.cut_revokes,
+                "revoke",
+            ),
+            "It may be among the tasks of {} by stamped headers, which names no ids.": (
+                self.revokes_by_header,
+                "revoke",
+            ),
+            "{} could not be decoded, and may have changed something.": (self.undecoded, "command"),
+            "To bound memory, later effects of {} were not waited for. Narrow the search.": (
+                self.ended_early,
+                "command",
+            ),
+            "To bound memory, {} were forgotten, and may be listed as joining again.": (
+                self.forgotten_workers,
+                "worker",
+            ),
+        }
+        said = [text.format(counted(count, noun)) for text, (count, noun) in texts.items() if count]
+        return [*said, *self.notes]
 
 
 class History(Listener):
@@ -172,6 +197,28 @@ class History(Listener):
         self._hand_on(inf, inf)
         self.doubts.forgotten_workers = self._fleet.workers.by_name.evicted
 
+    def waiting_joins_and_leaves(self) -> list[Change]:
+        """The workers' rows that `sink` has yet to get. Later news may take some of them back."""
+        return list(filter(None, map(self._of_worker, self._joins_and_leaves())))
+
+    def waiting_commands(self, since: float, lasting_since: float) -> Iterator[Change]:
+        """The commands that `sink` has yet to get, with their effects so far.
+
+        Those that a worker's start or end can bear on are given from `lasting_since` on.
+        """
+        joins_and_leaves = self._joins_and_leaves()
+        for asked in self._asked:
+            is_lasting = asked.command.method in _WITH_LASTING_EFFECTS
+            if asked.t < (lasting_since if is_lasting else since):
+                continue
+            so_far = replace(asked, effects=asked.effects.of_replies())
+            if asked.reach is None:
+                so_far.sender = self._senders.name(asked.command, asked.workers_at_sender)
+            later = joins_and_leaves[bisect_left(joins_and_leaves, asked.t, key=_TIME) :]
+            reach = asked.reach or self._fleet.reach(asked.call)
+            if change := self._of_command(so_far, reach, later):
+                yield change
+
     def _joins_and_leaves(self) -> list[JoinOrLeave]:
         """As they stand now, oldest first."""
         rows: list[JoinOrLeave] = []
@@ -201,39 +248,50 @@ class History(Listener):
                 )
 
     def _hand_on_join_or_leave(self, news: JoinOrLeave) -> None:
-        worker = news.process.worker
         if news.what != JOINED:
             self._processes.pop(news.process)
         elif news.process in self._processes:
             self._processes[news.process] = False
+        if change := self._of_worker(news):
+            self._sink(change)
+
+    def _of_worker(self, news: JoinOrLeave) -> Change | None:
+        """None unless it is selected."""
+        worker = news.process.worker
         selection = self.selection
         is_selected = (
             selection.has_time(news.t)
             and selection.has_method(news.what)
             and selection.has_worker(worker.name)
         )
-        if is_selected and not self._tasks:
-            elsewhere = "; it has no mailbox in this namespace" if worker.is_outsider else ""
-            change = Change(
-                time=news.t,
-                what=news.what,
-                to=worker.name,
-                details=news.how + elsewhere,
-                coverage="observed" if news.is_observed else "inferred",
-            )
-            self._sink(change)
+        if self._tasks or not is_selected:
+            return None
+        elsewhere = "; it has no mailbox in this namespace" if worker.is_outsider else ""
+        return Change(
+            time=news.t,
+            what=news.what,
+            to=worker.name,
+            details=news.how + elsewhere,
+            coverage="observed" if news.is_observed else "inferred",
+        )
 
     def _hand_on_command(
         self, asked: _Asked, reach: Reach, later: Iterable[JoinOrLeave], is_early: bool
     ) -> None:
-        command = asked.command
         self._weight -= asked.weight
-        self._by_ticket.pop(command.ticket, None)
-        asked.effects.add_pools(command, reach, self._fleet)
-        asked.effects.add_joins_and_leaves(command, reach, later)
-        if self._concerns_a_selected_worker(asked, reach):
-            self.doubts.ended_early += is_early and command.method in (*REVOKES, "shutdown")
-            self._sink(self._change(asked, reach))
+        self._by_ticket.pop(asked.command.ticket, None)
+        if change := self._of_command(asked, reach, later):
+            self.doubts.ended_early += is_early and change.what in _WITH_LASTING_EFFECTS
+            self._sink(change)
+
+    def _of_command(
+        self, asked: _Asked, reach: Reach, later: Iterable[JoinOrLeave]
+    ) -> Change | None:
+        """None unless it is selected."""
+        asked.effects.add_pools(asked.command, reach, self._fleet)
+        asked.effects.add_joins_and_leaves(asked.command, reach, later)
+        is_selected = self._concerns_a_selected_worker(asked, reach)
+        return self._change(asked, reach) if is_selected else None
 
     def _concerns_a_selected_worker(self, asked: _Asked, reach: Reach) -> bool:
         globs = self.selection.workers

@@ -4,9 +4,8 @@ import re
 import time
 from datetime import datetime, timedelta, timezone
 
-import click
-
-from ..calls.selection import Moment
+from ..errors import ProbeError
+from .selection import Moment
 
 _UNIT_S = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -42,7 +41,7 @@ def _tidy(text: str) -> str:
 def seconds(text: str) -> float:
     value = _length_s(_tidy(str(text)))
     if value is None or not 0 < value < _LONGEST_S:
-        raise click.BadParameter("give a time above 0, such as 2.5, 90s, 10m or 2h.")
+        raise ProbeError("give a time above 0, such as 2.5, 90s, 10m or 2h.")
     return value
 
 
@@ -54,7 +53,7 @@ def moment(text: str) -> Moment:
     for epoch_s in (_before_now(words, now), _on_a_recent_day(words, now), _iso(text.strip())):
         if epoch_s is not None:
             return Moment(epoch_s)
-    raise click.BadParameter(
+    raise ProbeError(
         'give a time such as 2026-01-31T14:05:00, "1h ago", -1h, "yesterday 14:05" or '
         '"last tuesday", or 90s from the start.'
     )

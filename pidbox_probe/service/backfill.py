@@ -1,0 +1,72 @@
+"""The process that indexes what was recorded before the service started, and checks the index."""
+
+import sys
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..files.recording.follower import Follower
+from ..pipeline import Pipeline
+from ..protocol.text import plain
+from ..store import progress
+from ..store.index import Index, is_damage
+from ..store.indexer import Indexer
+from .children import become_child, leave, listen_to_parent
+from .folder import INDEX, RECORDING
+
+# Its exit status if the index is damaged.
+DAMAGED = 3
+COMMIT_EVERY_S = 2.0
+
+
+class Settings(Struct, frozen=True):
+    folder: str
+    strict_mask: bool
+
+
+def run_task(index: Index, recording: Path, task: progress.Task, strict_mask: bool) -> None:
+    indexer = Indexer(index, Pipeline(strict_mask=strict_mask))
+    indexer.keeps_alerts = False
+    follower = Follower(recording, task.entry)
+    done = progress.Progress(index, task)
+    due = time.monotonic() + COMMIT_EVERY_S
+    for until in (task.done, task.end):
+        is_rereading = until is task.done and task.entry < task.done
+        if is_rereading:
+            indexer.reread_until(task.done_t)
+        for block in follower.blocks(until):
+            # The recording is shorter than it was.
+            if block is None:
+                break
+            for batch in block.batches:
+                indexer.feed(batch)
+            done.passed(block, indexer.pipeline.fleet.now)
+            if not is_rereading and (indexer.is_due or time.monotonic() >= due):
+                indexer.save()
+                done.save()
+                index.commit()
+                due = time.monotonic() + COMMIT_EVERY_S
+        if is_rereading:
+            indexer.go_on()
+    indexer.finish()
+    progress.end(index, task)
+    index.commit()
+
+
+def main() -> None:
+    settings = become_child(Settings, niceness=10)
+    listen_to_parent()
+    folder = Path(settings.folder)
+    status = 0
+    try:
+        index = Index(folder / INDEX, settings.strict_mask)
+        for task in progress.left_over(index):
+            run_task(index, folder / RECORDING, task, settings.strict_mask)
+        index.check()
+    except Exception as error:
+        print(
+            f"Cannot index the earlier recording: {plain(repr(error))}", file=sys.stderr, flush=True
+        )
+        status = DAMAGED if is_damage(error) else 1
+    leave(status)
