@@ -1,9 +1,11 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t pidbox-probe .
+# Then, with CELERY_BROKER_URL and PROBE_HTTP_PASSWORD in the file probe.env:
+#   docker run --env-file probe.env -v probe-data:/data -p 127.0.0.1:9808:9808 pidbox-probe
 FROM python:3.12-slim AS build
 COPY pidbox_probe /src/pidbox_probe
 COPY slim /src/slim
 COPY LICENSE /src/LICENSE
-RUN python -m venv /opt/pidbox-probe && /opt/pidbox-probe/bin/pip install --no-cache-dir /src/slim
+RUN python -m venv /opt/pidbox-probe && /opt/pidbox-probe/bin/pip install --no-cache-dir '/src/slim[serve]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/pidbox-probe /opt/pidbox-probe
@@ -15,5 +17,4 @@ WORKDIR /data
 VOLUME /data
 EXPOSE 9808
 ENTRYPOINT ["probe"]
-CMD ["listen", "--quiet", "--metrics", "0.0.0.0:9808", "--output", "control.jsonl", "--append", \
-     "--rotate", "100MB", "--compress", "--keep-for", "30d"]
+CMD ["serve", "--data", "/data", "--http", "0.0.0.0:9808"]

@@ -1,10 +1,10 @@
-# Prometheus rules for `probe listen --metrics` and `probe doctor --watch S --metrics`.
+# Prometheus rules for `probe serve`.
 # They take the scrape job to be named pidbox-probe. alerts.test.yml tests them.
 groups:
   - name: pidbox
     rules:
-      # A finding that clears reads 0. One whose probe has died or restarted has no sample at all,
-      # and last_over_time keeps its alert on until the new process has had time to find it again.
+      # A finding that clears reads 0. One whose probe has died has no sample at all, and
+      # last_over_time keeps its alert on until the probe is back.
       - alert: PidboxError
         expr: last_over_time(pidbox_finding_active{severity="error"}[15m]) == 1
         for: 2m
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.id }}: {{ $labels.subject }}. The probe's log has the evidence."
-      # `listen` does not know a worker that sends no heartbeats, so it must have known some.
+      # With --passive, it does not know a worker that sends no heartbeats, so it must have known some.
       - alert: PidboxNoWorkers
         expr: pidbox_workers == 0 and max_over_time(pidbox_workers[1d]) > 0
         for: 5m
@@ -28,7 +28,6 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The probe does not answer, so no new finding can be raised."}
-      # `doctor` updates its figures once a visit. Raise the 300 for a --watch of over 4 minutes.
       - alert: PidboxTapBlind
         expr: pidbox_tap_up == 0 or time() - pidbox_updated_timestamp_seconds > 300
         for: 5m

@@ -1,12 +1,14 @@
-# One fleet's tap and doctor. Set the image and the broker's URL below, and give the password:
-#   kubectl create secret generic pidbox-probe --from-file=password=FILE
+# One fleet's service. Set the image and the broker's URL below, and give the two passwords:
+#   kubectl create secret generic pidbox-probe --from-file=password=BROKERS --from-file=page=PAGES
+# To open the page at http://localhost:9808/: kubectl port-forward service/pidbox-probe 9808
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: pidbox-probe
 data:
   CELERY_BROKER_URL: amqp://probe@rabbitmq:5672//
-  PROBE_PASSWORD_FILE: /run/secrets/broker/password
+  PROBE_PASSWORD_FILE: /run/secrets/probe/password
+  PROBE_HTTP_PASSWORD_FILE: /run/secrets/probe/page
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -15,7 +17,7 @@ metadata:
 spec:
   accessModes: [ReadWriteOnce]
   resources:
-    requests: {storage: 5Gi}
+    requests: {storage: 10Gi}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -39,42 +41,31 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
-        - name: listen
+        - name: serve
           image: pidbox-probe
           imagePullPolicy: IfNotPresent
-          args: [listen, --quiet, --metrics, "0.0.0.0:9808", --output, control.jsonl, --append,
-                 --rotate, 100MB, --compress, --keep-for, 30d]
+          # Behind an Ingress, add --allowed-host and its host name.
+          args: [serve, --data, /data, --http, "0.0.0.0:9808"]
           envFrom:
             - configMapRef: {name: pidbox-probe}
           ports:
-            - {name: listen, containerPort: 9808}
+            - {name: http, containerPort: 9808}
+          # No readiness check: the page and the metrics matter most when something is wrong.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 10
           resources:
-            requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: recordings, mountPath: /data}
-            - {name: password, mountPath: /run/secrets/broker, readOnly: true}
-        - name: doctor
-          image: pidbox-probe
-          imagePullPolicy: IfNotPresent
-          args: [doctor, --watch, "30", --metrics, "0.0.0.0:9809"]
-          envFrom:
-            - configMapRef: {name: pidbox-probe}
-          ports:
-            - {name: doctor, containerPort: 9809}
-          resources:
-            requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: password, mountPath: /run/secrets/broker, readOnly: true}
+            - {name: password, mountPath: /run/secrets/probe, readOnly: true}
       volumes:
         - name: recordings
           persistentVolumeClaim: {claimName: pidbox-probe}
@@ -88,8 +79,5 @@ metadata:
   name: pidbox-probe
 spec:
   selector: {app.kubernetes.io/name: pidbox-probe}
-  # One container that cannot start must not hide the other's metrics.
-  publishNotReadyAddresses: true
   ports:
-    - {name: listen, port: 9808, targetPort: listen}
-    - {name: doctor, port: 9809, targetPort: doctor}
+    - {name: http, port: 9808, targetPort: http}

@@ -9,13 +9,14 @@ import zipfile
 from email import message_from_bytes
 from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
 from .support.brokers import kill_group, spawn
 from .support.made import command, record
 from .support.probe import ROOT, SAMPLES
-from .support.waiting import program, until
+from .support.waiting import accepts, free_port, program, until
 
 # CI runs them through `make test-install`.
 pytestmark = pytest.mark.full
@@ -104,6 +105,23 @@ def test_the_whole_one_exports_and_draws(origin, origins, tmp_path):
     assert "Plotly" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.parametrize("name", ["whole", "slim"])
+def test_with_its_extra_each_one_serves_the_page(name, origins, tmp_path, redis, request):
+    installed = Environment(tmp_path, f"{origins[name, 'wheel']}[serve]")
+    port = free_port()
+    words = ("serve", "-b", redis.url, "--data", "data", "--http", port)
+    service = spawn([installed.bin / "probe", *words], tmp_path / "log", cwd=tmp_path, env=ENV)
+    request.addfinalizer(partial(kill_group, service))
+    until(lambda: accepts(port), "the service")
+
+    def get(path):
+        with urlopen(f"http://127.0.0.1:{port}/{path}", timeout=60) as answer:
+            return answer.read().decode()
+
+    until(lambda: "no-workers" in get(""), "the first visit")
+    assert "pidbox_tap_up 1" in get("metrics") and "Plotly" in get("assets/plotly.js")
+
+
 @from_each_origin
 def test_the_slim_one_fits_beside_a_pinned_app(origin, origins, tmp_path, redis, request):
     app = Environment(tmp_path, *APP_PINS)
@@ -152,6 +170,7 @@ def test_the_slim_one_fits_beside_a_pinned_app(origin, origins, tmp_path, redis,
     for missing, words in {
         "pandas": ("export", "live.jsonl", "-o", "calls.csv"),
         "plotly": ("report", "live.jsonl", "--html", "page.html"),
+        "starlette": ("serve", "live.jsonl"),
         "scapy": ("decode", SAMPLES / "fanout.pcap"),
     }.items():
         said = app.probe(*words, status=2).stderr

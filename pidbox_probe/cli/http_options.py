@@ -2,6 +2,7 @@
 
 import os
 from functools import wraps
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ..web.access import Access
 
 USUAL_PORT = 9808
+_LIBRARIES = ("starlette", "uvicorn", "plotly")
 
 
 class Http(NamedTuple):
@@ -25,8 +27,8 @@ class Http(NamedTuple):
     password_file: Path | None
 
     def open(self) -> "tuple[socket.socket, Access]":
-        for module in ("starlette", "uvicorn", "plotly"):
-            require(module, "serve", "The live page", package="starlette uvicorn plotly")
+        if missing := [name for name in _LIBRARIES if find_spec(name) is None]:
+            require(missing[0], "serve", "The live page", package=" ".join(missing))
         from ..web.access import PASSWORD_VARIABLE, Access, bind
 
         password = os.environ.get(PASSWORD_VARIABLE) or None

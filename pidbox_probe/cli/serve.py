@@ -174,14 +174,14 @@ def _serve_broker(
         labels = fleet_labels(broker, "serve")
         settings = Settings(
             folder=str(data),
-            source=f"{labels['broker']}/{labels['vhost']}",
+            source=f"{labels['broker']}/{labels['vhost']}, namespace {broker.namespace}",
             labels=labels,
             access=access,
             strict_mask=strict_mask,
             watch_s=None if passive else watch_s,
         )
         url = url_of(listener)
-        Recorder(
+        recorder = Recorder(
             broker=broker,
             monitor=monitor,
             watch_s=settings.watch_s,
@@ -190,4 +190,6 @@ def _serve_broker(
             live=stack.enter_context(closing(LiveProcess(settings, listener, say))),
             say=say,
             on_serving=lambda: say(f"serving {url} and {url}metrics, and recording to {data}"),
-        ).run()
+        )
+        with signals.handled_by(recorder.stop):
+            recorder.run()

@@ -24,6 +24,7 @@ from ..events import Coverage, Gap
 from ..fleet.model import Fleet
 from ..fleet.thresholds import RECONNECT_S, UNCHECKED_S
 from . import DETECTORS
+from .detector import Detector
 from .finding import SEVERITIES, Finding
 
 CLEAR_S = 15.0
@@ -76,8 +77,10 @@ class Alerts(Listener):
 
     def restore(self, finding: Finding, since_t: float) -> None:
         """Takes over an alert of an earlier process. It gets the time to be found again."""
-        detector = next((one for one in DETECTORS if one.id == finding.id), None)
-        grace_s = RECONNECT_S + (detector.clears_after_s if detector else 0)
+        detector = next((one for one in DETECTORS if one.id == finding.id), Detector)
+        grace_s = (
+            UNCHECKED_S if detector.rests_on_the_past else RECONNECT_S + detector.clears_after_s
+        )
         self._active[finding.key] = _Alert(finding, 1, inf, inf, since_t, grace_s)
 
     def on_gap(self, gap: Gap) -> None:

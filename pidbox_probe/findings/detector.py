@@ -46,6 +46,8 @@ class Detector(Listener, ABC):
     clears_after_s: ClassVar[float] = 120.0
     # Whether it can be checked only while every reply is visible.
     needs_replies: ClassVar[bool] = False
+    # Whether it rests on something that happened once, so that a restart cannot find it again.
+    rests_on_the_past: ClassVar[bool] = False
     # How many of its findings are listed at most. Yield the worst first.
     most_listed: ClassVar[int] = MAX_SUBJECTS
 

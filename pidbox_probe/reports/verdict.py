@@ -82,8 +82,9 @@ def of_the_past(findings: list[Finding]) -> Verdict | None:
     first = _cause(problems)
     text = f"{first.title}: {clip(first.subject, 60)}." if first.subject else f"{first.title}."
     if len(problems) > 1:
-        text += f" {_there_are(len(problems) - 1, 'more problem')}."
-    return Verdict(problems[0].severity, text, split_remedy(first.remedy)[0], first.key)
+        text += f" It had {counted(len(problems) - 1, 'more problem')}."
+    step = split_remedy(first.remedy)[0]
+    return Verdict(problems[0].severity, f"In this window: {text}", step, first.key)
 
 
 def _of_problems(problems: list[Finding], s: Snapshot) -> Verdict:

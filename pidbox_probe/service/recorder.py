@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from ..brokers.settings import BrokerSettings
@@ -17,6 +17,10 @@ from ..inquiry.rounds import RETRY_S, Rounds
 from ..pipeline import Pipeline
 from ..protocol.masking import mask_text
 from .live_process import PULSE_S, LiveProcess
+
+
+class _Stopped(Exception):
+    pass
 
 
 @dataclass
@@ -38,10 +42,18 @@ class Recorder:
         self._is_set_up = path.exists() or bool(finished_parts(path))
         self._is_serving = False
         self._trouble = ""
+        self._stops = 0
+
+    def stop(self, *_: object) -> None:
+        """A signal handler. The watch ends between two batches, so that none is lost."""
+        self._stops += 1
+        # `timeout` signals twice, so it is a third that means "now".
+        if self._stops > 2:
+            raise KeyboardInterrupt
 
     def run(self) -> None:
-        """Until it is interrupted. After a failure, a new watch begins."""
-        while True:
+        """Until it is stopped. After a failure, a new watch begins."""
+        while not self._stops:
             try:
                 self._watch()
             except (ProbeError, Lost) as error:
@@ -57,7 +69,7 @@ class Recorder:
             self.say(f"Nothing is being recorded: {trouble} It tries again every {RETRY_S:g} s.")
         self._trouble = trouble
         deadline = time.monotonic() + RETRY_S
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not self._stops:
             self.live.pulse(None, trouble, isinstance(error, CannotRecord))
             self._announce()
             time.sleep(PULSE_S)
@@ -93,13 +105,14 @@ class Recorder:
                         pass
                 pipeline.feed(first)
                 pipeline.follow(tap, lambda: False)
-            except KeyboardInterrupt:
-                with suppress(CannotRecord):
-                    tap.stop(sink)
-                    pipeline.flush()
-                raise
+            except _Stopped:
+                pipeline.on_batch = None
+                tap.stop(sink)
+                pipeline.flush()
 
     def _on_recorded(self, pipeline: Pipeline) -> None:
+        if self._stops:
+            raise _Stopped
         self._trouble = ""
         if not self.recording.path.exists():
             # The lines would go on into a file that has no name, and the index is of the old one.

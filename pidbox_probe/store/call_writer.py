@@ -159,7 +159,7 @@ class CallWriter(Listener):
             unnamed=tuple(sorted(reach.unnamed)),
             unreached=tuple(unreached[:MAX_UNREACHED]),
             is_direct=command.direct,
-            timeout_s=command.timeout_s and round(command.timeout_s, 3),
+            timeout_s=round(command.timeout_s, 3) if command.ticket and command.timeout_s else None,
             arguments=arguments or None,
             task_ids=command.task_ids,
             task_ids_cut=command.task_ids_cut,

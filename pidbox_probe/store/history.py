@@ -87,7 +87,7 @@ def _change(sets: SetReader, text: str, *ids: int | None) -> Change:
 
 def every_row(index: Index, window: Stretch) -> Iterator[Change]:
     sets = SetReader(index)
-    query = f"SELECT {_COLUMNS} FROM history WHERE time BETWEEN ? AND ? ORDER BY time"
+    query = f"SELECT {_COLUMNS} FROM history WHERE time BETWEEN ? AND ? ORDER BY time, what DESC"
     return (_change(sets, *row) for row in index.each(query, *window))
 
 

@@ -30,8 +30,11 @@ class TooMuch(ProbeError):
 
 def is_damage(error: BaseException) -> bool:
     """As against a full disk or a lock, which pass."""
-    is_of_content = type(error) in (sqlite3.DatabaseError, msgspec.DecodeError, Unusable)
-    return is_of_content or "no such table" in str(error)
+    if type(error) is sqlite3.OperationalError:
+        return str(error).startswith(("no such ", "Could not decode"))
+    return type(error) is sqlite3.DatabaseError or isinstance(
+        error, (msgspec.DecodeError, Unusable)
+    )
 
 
 def as_json(value: object) -> str:

@@ -69,9 +69,10 @@ def notes(index: Index, window: Stretch) -> list[str]:
 
 
 class Watched:
-    """Of one window. `gaps` include the times within the index's extent that no span covers."""
+    """Of one window. `gaps` include the times that no span covers, from the first span on."""
 
     def __init__(self, index: Index, window: Stretch, uncovered_reason: str) -> None:
+        until = window.until
         window = window.widened(MINUTE_S)
         within = "WHERE end >= ? AND start <= ? ORDER BY start"
         rows = index.rows(f"SELECT start, end, reason, is_total FROM gaps {within}", *window)
@@ -79,9 +80,9 @@ class Watched:
         lost = _united([(start, end) for start, end, _, is_total in rows if is_total])
         self._seen = _without(spans, lost)
         self._seconds_before = [0.0, *accumulate(end - start for start, end in self._seen)]
-        whole = extent(index) or Stretch(0, 0)
-        indexed = (max(whole.since, window.since), min(whole.until, window.until))
-        uncovered = _without([indexed], _united(sorted(spans + lost)))
+        whole = extent(index)
+        indexed = [(max(whole.since, window.since), until)] if whole else []
+        uncovered = _without(indexed, _united(sorted(spans + lost)))
         gaps = Gaps(limit=len(rows) + len(uncovered))
         for start, end, reason, _ in rows:
             gaps.add(start, end, reason)

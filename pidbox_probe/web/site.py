@@ -36,6 +36,9 @@ class Site:
     def _window(self, address: Address, usual_s: float | None = None) -> Stretch:
         t = time.time()
         whole = watched.extent(self.index) or Stretch(t, t)
+        if self.now and self.now().trouble:
+            # The time since the last that was recorded is a gap.
+            whole = whole._replace(until=max(t, whole.until))
         return address.window(whole, usual_s if self.now else None)
 
     def _whole_result(self, address: Address) -> Result | None:

@@ -14,6 +14,7 @@ from pidbox_probe.events import (
 from pidbox_probe.findings import DETECTORS
 from pidbox_probe.findings.alerts import Alerts
 from pidbox_probe.findings.finding import Finding
+from pidbox_probe.fleet.occurrences import Episode
 from pidbox_probe.pipeline import Pipeline
 from pidbox_probe.views.alert_gauge import AlertGauge
 
@@ -143,7 +144,7 @@ FINDING = Finding(
     evidence={},
     remedy="",
     title="",
-    episodes=(),
+    episodes=(Episode(T0, None),),
     key="x/s",
     first_seen=0,
     last_seen=0,
@@ -166,6 +167,21 @@ def test_a_fault_that_keeps_coming_back_is_held():
 
     said = [one.what for one in follow([], 3700, present)]
     assert said == ["raised", "cleared"] * 3
+
+
+@pytest.mark.parametrize(
+    "id, held_s", [("stranded-tasks", 45), ("restart-loop", 645), ("lost-revoke", 915)]
+)
+def test_an_alert_from_before_a_restart_has_its_time_to_be_found_again(id, held_s):
+    pipeline = Pipeline()
+    alerts = Alerts(pipeline.fleet)
+    alerts.restore(replace(FINDING, id=id), T0 - 500)
+    pipeline.feed([Gap(T0 - 400, "tap", "probe ended abruptly", until=T0), *list(watch([]))[:-1]])
+    for t in range(1000):
+        pipeline.fleet.calls.advance(T0 + t)
+        if alerts.update([]):
+            break
+    assert t == held_s and not alerts.active
 
 
 def test_many_silent_workers_displace_none_of_each_other():

@@ -1,4 +1,4 @@
-"""Every query of the dashboard, on a real Prometheus that scrapes both services."""
+"""Every query of the dashboard, on a real Prometheus that scrapes the service."""
 
 import json
 import math
@@ -11,8 +11,8 @@ import pytest
 
 from ..support.brokers import kill_group, spawn
 from ..support.probe import ROOT
+from ..support.serving import Served
 from ..support.waiting import free_port, program, until
-from .scraping import Service
 
 DASHBOARD = json.loads((ROOT / "deploy" / "dashboard.json").read_text())
 
@@ -57,12 +57,13 @@ def filled(text, variables):
 @pytest.mark.full
 def test_every_query_has_an_answer(redis, new_fleet, probe, tmp_path, request):
     fleet = new_fleet(redis.url).start()
-    tap = Service(probe, "listen", "-q", "-b", redis.url, "--monitor")
-    visits = Service(probe, "doctor", "-b", redis.url, "--watch", 1, "-d", "w@typo")
-    prometheus = Prometheus(tmp_path, [tap, visits])
+    served = Served(probe, "-b", redis.url, "--monitor", "--watch", 1)
+    served.wait_for_visits()
+    fleet.call("ping", "w@typo", timeout=0.5)
+    prometheus = Prometheus(tmp_path, [served])
     request.addfinalizer(partial(kill_group, prometheus.process))
     prometheus.wait_until_ready()
-    until(lambda: len(prometheus.query("pidbox_info")) == 2, "both scrapes")
+    until(lambda: prometheus.query("pidbox_info"), "a scrape")
 
     variables = {"__rate_interval": "20s"}
     for variable in DASHBOARD["templating"]["list"][1:]:

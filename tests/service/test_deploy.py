@@ -7,15 +7,15 @@ import shlex
 import signal
 import subprocess
 import sys
+from urllib.request import urlopen
 
 import pytest
 
 from ..support.probe import ROOT
-from ..support.waiting import program
-from .scraping import Service
+from ..support.waiting import program, until
 
 DEPLOY = ROOT / "deploy"
-UNITS = ["pidbox-probe@.service", "pidbox-probe-doctor@.service"]
+UNIT = DEPLOY / "pidbox-probe@.service"
 INSTALLED = "/opt/pidbox-probe/bin/probe"
 
 
@@ -23,11 +23,10 @@ def test_the_alert_rules():
     subprocess.run([program("promtool"), "test", "rules", DEPLOY / "alerts.test.yml"], check=True)
 
 
-@pytest.mark.parametrize("name", UNITS)
-def test_systemd_takes_the_unit(name, tmp_path):
-    text = (DEPLOY / name).read_text().replace(INSTALLED, sys.executable)
-    (tmp_path / name).write_text(re.sub(r"^#(?=\w)", "", text, flags=re.MULTILINE))
-    instance = tmp_path / name.replace("@", "@shop")
+def test_systemd_takes_the_unit(tmp_path):
+    text = UNIT.read_text().replace(INSTALLED, sys.executable)
+    (tmp_path / UNIT.name).write_text(re.sub(r"^#(?=\w)", "", text, flags=re.MULTILINE))
+    instance = tmp_path / UNIT.name.replace("@", "@shop")
     done = subprocess.run(
         [program("systemd-analyze"), "verify", instance], capture_output=True, text=True
     )
@@ -36,31 +35,28 @@ def test_systemd_takes_the_unit(name, tmp_path):
 
 
 def command_lines():
-    for name in UNITS:
-        text = (DEPLOY / name).read_text().replace("\\\n", "")
-        line = re.search(rf"^ExecStart={INSTALLED} (.*)", text, re.MULTILINE)[1]
-        yield name, shlex.split(re.sub(r"\$\w+", "", line.replace("${STATE_DIRECTORY}", ".")))
-    image = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
-    yield "Dockerfile", json.loads(re.search(r"^CMD (.*)", image, re.MULTILINE)[1])
-    for words in re.findall(
-        r"args: \[(.*?)\]", (DEPLOY / "kubernetes.yaml").read_text(), re.DOTALL
-    ):
-        arguments = [word.strip().strip('"') for word in words.split(",")]
-        yield f"kubernetes.yaml, {arguments[0]}", arguments
+    line = re.search(rf"^ExecStart={INSTALLED} (.*)", UNIT.read_text(), re.MULTILINE)[1]
+    yield "systemd", shlex.split(line.replace("$OPTIONS", ""))
+    image = (DEPLOY / "Dockerfile").read_text()
+    yield "Docker", json.loads(re.search(r"^CMD (.*)", image, re.MULTILINE)[1])
+    words = re.search(r"args: \[(.*?)\]", (DEPLOY / "kubernetes.yaml").read_text())[1]
+    yield "Kubernetes", [word.strip().strip('"') for word in words.split(",")]
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("where", dict(command_lines()))
 def test_a_command_line_serves_and_stops(where, new_redis, probe):
     arguments = dict(command_lines())[where]
-    # The test serves on a free port of loopback instead.
-    del arguments[(at := arguments.index("--metrics")) : at + 2]
+    # The test has a folder of its own, and a free port of loopback.
+    for flag, value in (("--data", "data"), ("--http", "0")):
+        arguments[arguments.index(flag) + 1] = value
     redis = new_redis("requirepass secret")
     (probe.folder / "password").write_text("secret\n")
     settings = {"CELERY_BROKER_URL": redis.url, "PROBE_PASSWORD_FILE": "password"}
-    service = Service(probe, *arguments, env=os.environ | settings)
-    assert service.value("pidbox_tap_up") == 1
-    service.run.end(signal.SIGTERM)
+    run = probe.start(*arguments, env=os.environ | settings).wait_for("serving http")
+    url = re.search(r"http://\S+/", run.err)[0] + "healthz"
+    until(lambda: json.load(urlopen(url, timeout=30))["sees_broker"], "the broker")
+    run.end(signal.SIGTERM)
 
 
 def test_a_password_file_as_windows_saves_it_is_read_again_after_a_change(new_redis, probe):

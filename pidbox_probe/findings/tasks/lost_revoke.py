@@ -59,6 +59,7 @@ class _Loss:
 
 class LostRevoke(Detector):
     id = "lost-revoke"
+    rests_on_the_past = True
     title = "A worker does not know that a task was revoked"
     clears_after_s = 0.0
     hears_the_past = True

@@ -79,6 +79,8 @@ class PrefetchHoarding(Detector):
             work = one.work
             is_passing = looks > 1 and not hoard.is_lasting
             rows = map(snapshot.workers.get, one.among or [one.worker])
+            # Later looks may show nothing of what is reserved, and so not be judged.
+            is_still_full = any(row and row.present and not row.work.free_slots for row in rows)
             yield self.finding(
                 "info" if is_passing or one.absent or not one.queues_known else "warning",
                 one.worker,
@@ -99,7 +101,7 @@ class PrefetchHoarding(Detector):
                 },
                 remedy=_remedy(one, snapshot.transport),
                 seen=hoard.seen,
-                lasts=hoard.last_look == looks and any(r and r.present for r in rows),
+                lasts=hoard.last_look == looks and is_still_full,
                 title="Tasks wait in a worker while others could run them" if one.among else None,
             )
 

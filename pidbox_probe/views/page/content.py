@@ -67,7 +67,7 @@ def _workers_in(findings: Iterable[Finding]) -> dict[str, None]:
 
 def watched_in(index: Index, window: Stretch) -> Watched:
     is_rebuilding = bool(progress.left_over(index))
-    return Watched(index, window, "not indexed yet" if is_rebuilding else "no input covers it")
+    return Watched(index, window, "not indexed yet" if is_rebuilding else "nothing was recorded")
 
 
 def bill_of(index: Index, window: Stretch, watched: Watched) -> tuple[BillRow, ...]:
@@ -173,11 +173,12 @@ def _without_problems(watched_s: float, totals: load.Totals) -> Verdict:
 
 
 def _seen(window: Stretch, watched: Watched, totals: load.Totals) -> str:
-    said = f"Watched {period(watched.seconds(window))} of {period(window.seconds)}"
+    said = f"Watched {period(watched.seconds(window))}"
     if gaps := watched.gaps(window):
-        longest = max(gaps, key=lambda gap: gap.end - gap.start)
+        longest = max(gaps, key=lambda gap: gap.overlap_s(*window))
+        length = period(sum(gap.overlap_s(*window) for gap in gaps))
         which = "the longest: " if gaps[1:] else ""
-        said += f", with {counted(len(gaps), 'gap')} ({which}{longest.reason})"
+        said += f", with {counted(len(gaps), 'gap')} of {length} in all ({which}{longest.reason})"
     visits = f" `doctor` made {counted(totals.visits, 'visit')}." if totals.visits else ""
     undecoded = f" {counted(totals.undecoded, 'message')} could not be decoded."
     return f"{said}.{visits}{undecoded if totals.undecoded else ''}"

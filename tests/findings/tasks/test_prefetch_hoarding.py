@@ -29,3 +29,9 @@ def test_late_acks_are_advised_only_where_they_are_off():
     [finding] = findings(ID, [*late, *look(1, HOARDING)])
     assert "task_acks_late" not in finding.remedy
     assert "worker_prefetch_multiplier to 1" in finding.remedy
+
+
+def test_it_ends_with_a_free_slot_also_where_nothing_shows_what_is_reserved():
+    idle = answered(30, "active", result=[])
+    [finding] = findings(ID, [*look(1, HOARDING), *idle], until=100)
+    assert not finding.active
