@@ -25,7 +25,7 @@ function address(query = location.search, fragment = location.hash) {
 function addressOf(parameters) {
   const pairs = Object.entries(parameters).filter(([, value]) => value);
   const text = pairs.map(([name, value]) => `${name}=${encodeURIComponent(value).replaceAll("%3A", ":")}`).join("&");
-  return `${data.isServed ? "?" : "#"}${text}`;
+  return text && `${data.isServed ? "?" : "#"}${text}`;
 }
 
 // The time that is shown, in seconds. A file holds its whole time, and is narrowed here.

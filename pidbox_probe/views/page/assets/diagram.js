@@ -1,7 +1,7 @@
 // The diagram of one call: who received it, who discarded it, and who answered.
 
 const DRAWN_WORKERS = 8;
-const MAX_DOTS = 600;
+const MAX_SQUARES = 5000;
 // Each fate with its tone and its words, in the order in which they are drawn.
 const FATES = {
   silent: ["error", "did not answer"],
@@ -17,6 +17,9 @@ const FATES = {
 };
 const WITHOUT_A_REPLY = { "not sent": "silent", awaited: "awaited", "not seen": "unseen", "none wanted": "handled" };
 const senderOf = (call) => (call.isOwn ? "probe" : [call.sender, call.likely && `likely ${call.likely}`].filter(Boolean).join(", "));
+
+const timeOf = ({ fate, ms }) => (ms === undefined ? "" : `${fate === "answered" ? " in" : ", after"} ${span(ms)}`);
+const sentenceOf = (part) => `${part.name} ${FATES[part.fate][1]}${timeOf(part)}`;
 
 // Every worker that had a part in it: the odd ones first, and the slowest of those alike.
 function partsIn(call) {
@@ -47,14 +50,24 @@ function rowOf(parts, slowest) {
   const [{ name, fate, ms }] = parts;
   const [tone, words] = FATES[fate];
   const isOne = parts.length === 1;
-  const time = ms === undefined ? "" : ` ${isOne ? "in" : "within"} ${span(ms)}`;
-  const meter = element("i", { className: isOne ? "meter" : "dots" });
-  if (isOne) meter.style.width = `${ms === undefined ? 0 : Math.max((ms / slowest) * 100, 2)}%`;
-  else meter.style.width = `${Math.min(parts.length, MAX_DOTS) * 9}px`;
+  const time = isOne || ms === undefined ? timeOf(parts[0]) : `, the slowest in ${span(ms)}`;
+  const meter = element("i", { className: "meter" });
+  meter.style.width = `${ms === undefined ? 0 : Math.max((ms / slowest) * 100, 2)}%`;
   return element(
     "li", { className: `${tone} ${fate}${isOne ? "" : " many"}` },
     element("span", { className: "name" }, isOne ? name : `${count(parts.length)} more workers`),
     element("span", { className: "fate" }, (isOne ? words : words.replace("has ", "have ")) + time), element("span", { className: "amount" }, meter),
+  );
+}
+
+// A square for each worker, which shows the proportions that the rows cannot.
+function squaresOf(parts) {
+  const shown = parts.slice(0, MAX_SQUARES);
+  const squares = shown.map((part) => element("i", { className: FATES[part.fate][0], title: sentenceOf(part) }));
+  const which = shown.length < parts.length ? `of the first ${count(shown.length)} workers` : "worker";
+  return element(
+    "div", { id: "squares", className: parts.length > 200 ? "small" : "" },
+    element("div", {}, ...squares), element("p", { className: "note" }, `One square for each ${which}.`),
   );
 }
 
@@ -88,8 +101,11 @@ function outcome(call) {
 function headlineOf(call) {
   const whom = data.isNarrowed ? "matching worker" : "worker";
   const reach = call.deliveries === null ? "Who received it is not known" : `${counted(call.deliveries, whom)} received it${call.coverage === "inferred" ? " (inferred)" : ""}`;
-  const fates = outcome(call).map(([number, , words]) => `${count(number)} ${words}`).join(", ");
-  return `${reach}${fates ? `: ${fates}` : ""}.`;
+  const { late = [], unreached = [] } = call.details;
+  const lateOnes = late.length ? ` (${count(late.length)} too late)` : "";
+  const fates = outcome(call).map(([number, tone, words]) => `${count(number)} ${words}${tone === "ok" ? lateOnes : ""}`).join(", ");
+  const missed = unreached.length ? ` It did not reach ${unreached.length === 1 ? "a worker" : "workers"} that it names.` : "";
+  return `${reach}${fates ? `: ${fates}` : ""}.${missed}`;
 }
 
 function factsOf(call, parts, isGrouped) {
@@ -99,13 +115,16 @@ function factsOf(call, parts, isGrouped) {
   return [
     ids.length && list(`${counted(ids.length, "task id")}${cut ? `, and ${count(cut)} that were not kept` : ""}`, ids, true),
     given && list("Arguments", Object.entries(given).map(([name, value]) => `${name}: ${JSON.stringify(value)}`), true),
-    isGrouped && list(`All ${counted(parts.length, "worker")}`, parts.map(({ name, fate, ms }) => `${name} ${FATES[fate][1]}${ms === undefined ? "" : ` in ${span(ms)}`}`), false),
+    isGrouped && list(`All ${counted(parts.length, "worker")}`, parts.map(sentenceOf), false),
     element("p", { className: "note" }, `${hasTicket ? "Ticket" : "It has no ticket, since it wants no reply. Its id is"} ${call.id}.`,
-      timeout && ` The caller waits ${span(timeout * 1000)} for each reply.`,
+      hasTicket && timeout && ` The caller waits ${span(timeout * 1000)} for each reply.`,
       call.coverage === "inferred" && " The broker does not show deliveries, so each worker that was there is drawn with a dashed line.",
       data.isNarrowed && " Workers that the filter leaves out are not drawn."),
   ];
 }
+
+// An address that does not fit is broken at its @ or before its port.
+const breakable = (text) => text.split(/(?<=@)|(?=:\d+$)/).flatMap((piece) => [piece, element("wbr")]);
 
 let drawnCall = null;
 
@@ -117,10 +136,11 @@ function drawCall(call, missing) {
   if (!call) return place.replaceChildren(element("p", { className: missing ? "caveat error" : "note" }, missing || "No call matches."));
   const parts = partsIn(call);
   const rows = rowsOf(parts);
+  const isGrouped = rows.length < parts.length;
   const slowest = Math.max(...rows.map(([{ ms = 0 }]) => ms)) || 1;
   const { namespace, is_direct: isDirect, replies = 0 } = call.details;
   const to = call.to.length > 200 ? `${call.to.slice(0, 200)}…` : call.to;
-  const node = (className, title, text) => element("div", { className: `node ${className}` }, element("strong", {}, title), element("span", {}, text));
+  const node = (className, title, text) => element("div", { className: `node ${className}` }, element("strong", {}, title), element("span", {}, ...breakable(text)));
   const figure = element(
     "figure", { className: call.coverage },
     node("caller", "Caller", senderOf(call) || "not known"),
@@ -132,6 +152,6 @@ function drawCall(call, missing) {
   place.replaceChildren(
     element("h3", { id: "chosen" }, element("a", { href: `#call=${encodeURIComponent(call.id)}` }, `${call.method} to ${to}`), element("span", { className: "note" }, ` ${utc(call.t)} UTC`)),
     element("p", { id: "outcome" }, headlineOf(call)), figure,
-    ...factsOf(call, parts, rows.length < parts.length).filter(Boolean),
+    ...[isGrouped && squaresOf(parts), ...factsOf(call, parts, isGrouped)].filter(Boolean),
   );
 }

@@ -1,7 +1,10 @@
 // The list of messages. A served page gets one page of it, and a file searches what it holds.
 
 const PAGE_CALLS = 50;
+const TYPING_MS = 250;
 const FILTERS = ["to", "answered", "sent", "search"];
+// What was put into the filters, and is not in the address yet.
+let typed = {};
 
 // store/calls.py has the same rules.
 function matcher(asked) {
@@ -46,19 +49,36 @@ function itemOf(call, isChosen) {
     element("strong", { className: call.isOdd ? "method odd" : "method" }, call.method),
     // A name is cut at its start, since pods differ at the end.
     element("span", { className: "to" }, element("bdi", {}, call.to)),
-    element("time", {}, utc(call.t).slice(isToday ? 11 : 5, 19)), bar, element("span", { className: "note" }, words),
+    element("time", {}, utc(call.t).slice(isToday ? 11 : 5, 19)),
+    element("span", { className: "note" }, bar, words),
   ));
 }
 
+let [drawnList, drawnBefore] = [null, undefined];
+
+// A list that has not changed keeps the keyboard's focus, and another page starts at its top.
+function drawList(rows, chosenId, before) {
+  const list = byId("calls");
+  const mark = JSON.stringify([rows.map((call) => [call.id, call.likely, outcome(call)]), chosenId]);
+  if (mark === drawnList) return;
+  const focused = list.contains(document.activeElement) && document.activeElement.hash;
+  list.replaceChildren(...rows.map((call) => itemOf(call, call.id === chosenId)));
+  [...list.querySelectorAll("a")].find((link) => link.hash === focused)?.focus({ preventScroll: true });
+  if (before !== drawnBefore) list.scrollTop = 0;
+  [drawnList, drawnBefore] = [mark, before];
+}
+
 // Returns what to tell the reader, if the call that the address names is not there.
-function drawMessages(isListHeld) {
+// What `isHeld` is left as it is.
+function drawMessages(isHeld) {
   const asked = address();
   const page = data.isServed ? data.calls : pageOfAFile(asked);
   const where = data.isServed ? "in the index. It may be older than what is kept" : "in this file";
   const missing = asked.call && !page.chosen ? `The call ${asked.call} is not ${where}.` : "";
-  drawCall(page.chosen, missing);
-  if (isListHeld) return missing;
-  byId("calls").replaceChildren(...page.rows.map((call) => itemOf(call, call.id === page.chosen?.id)));
+  // A call that was chosen by name may still gain replies.
+  if (!isHeld || asked.call) drawCall(page.chosen, missing);
+  if (isHeld) return missing;
+  drawList(page.rows, page.chosen?.id, asked.before);
   byId("matches").textContent = page.matches ?? `${counted(page.rows.length, "call")}${page.next ? " on this page" : asked.before ? " on the last page" : " found"}.`;
   byId("calls-note").textContent = data.calls.note.replaceAll("`", "");
   byId("newest").hidden = !asked.before && !(asked.call && data.follows);
@@ -66,8 +86,10 @@ function drawMessages(isListHeld) {
   byId("older").hidden = !page.next;
   byId("older").setAttribute("href", `#before=${page.next}`);
   const fields = byId("filters").elements;
-  for (const name of FILTERS) if (fields[name] !== document.activeElement) fields[name].value = asked[name] ?? "";
-  fields.own.checked = page.withOwn;
+  for (const name of FILTERS) {
+    if (!(name in typed) && fields[name].value.trim() !== (asked[name] ?? "")) fields[name].value = asked[name] ?? "";
+  }
+  if (!typed.own) fields.own.checked = page.withOwn;
   fields.own.parentElement.hidden = !(data.isServed || data.calls.rows.some((call) => call.isOwn));
   return missing;
 }
@@ -75,11 +97,17 @@ function drawMessages(isListHeld) {
 function setUpFilters() {
   const form = byId("filters");
   let timer;
-  const apply = ({ target }) => go({ [target.name]: target.type === "checkbox" ? (target.checked ? "yes" : "no") : target.value.trim(), call: "" }, { isQuiet: true });
+  async function apply() {
+    const changes = typed;
+    await go({ ...changes, call: "" }, { isQuiet: true });
+    if (typed === changes) typed = {};
+  }
   form.onsubmit = (event) => event.preventDefault();
-  form.oninput = (event) => {
-    if (timer?.target === event.target) clearTimeout(timer.id);
-    if (data.isServed && event.target.type !== "checkbox") timer = { target: event.target, id: setTimeout(apply, 250, event) };
-    else apply(event);
+  form.oninput = ({ target }) => {
+    const isTick = target.type === "checkbox";
+    typed = { ...typed, [target.name]: isTick ? (target.checked ? "yes" : "no") : target.value.trim() };
+    clearTimeout(timer);
+    if (data.isServed && !isTick) timer = setTimeout(apply, TYPING_MS);
+    else apply();
   };
 }

@@ -3,12 +3,15 @@
 
 const [REFRESH_MS, PAST_REFRESH_MS, STALE_MS, HOLD_MS] = [2000, 10000, 10000, 8000];
 const TARGETS = ["finding", "worker", "table"];
-let [loads, loadedAt, movedAt, isLoading] = [0, Date.now(), 0, false];
+const FAILURES_UNTIL_STALE = 2;
+let [loads, failures, loadedAt, movedAt, isLoading] = [0, 0, Date.now(), 0, false];
+let title = document.title;
 // Each part as the server last sent it.
 const sent = new Map([...document.querySelectorAll("[data-part]")].map((part) => [part.dataset.part, part.innerHTML]));
 
 function say(id, text) {
-  byId(id).textContent = text;
+  // A screen reader reads an alert out each time that it is set.
+  if (byId(id).textContent !== text) byId(id).textContent = text;
   byId(id).hidden = !text;
 }
 
@@ -27,7 +30,7 @@ function narrowAFile() {
 
 function draw(isRefresh) {
   if (!(isRefresh && isHeld(byId("timeline")))) drawTimeline();
-  const missing = drawMessages(isRefresh && isHeld(byId("call-list")));
+  const missing = drawMessages(isRefresh && [byId("call-list"), byId("call")].some(isHeld));
   const narrowed = data.isServed ? "" : narrowAFile();
   if (!isRefresh) say("notice", missing || narrowed);
   if (!data.isServed) return;
@@ -46,8 +49,10 @@ function showTarget(changes) {
     if (!target) return say("notice", `The ${kind} ${changes[kind]} is not in this view.`);
     Object.assign(target, { open: true, hidden: false }).classList.add("target");
     target.scrollIntoView({ block: "center" });
-  } else if (changes.call) byId("call").scrollIntoView({ block: "nearest" });
-  else if (FILTERS.some((name) => changes[name])) byId("messages").scrollIntoView();
+  } else if (changes.call) {
+    const fits = byId("call").offsetHeight < innerHeight * 0.8;
+    byId("call").scrollIntoView({ block: fits ? "nearest" : "start" });
+  } else if (FILTERS.some((name) => changes[name])) byId("messages").scrollIntoView();
 }
 
 // What the reader has opened, scrolled or selected stays so.
@@ -77,11 +82,12 @@ async function load(url, isRefresh) {
     if (!answer.ok) throw new Error(text.slice(0, 500));
     const fresh = new DOMParser().parseFromString(text, "text/html");
     data = JSON.parse(fresh.getElementById("data").textContent);
-    document.title = fresh.title;
+    document.title = title = fresh.title;
     for (const part of document.querySelectorAll("[data-part]")) replacePart(part, fresh.querySelector(`[data-part="${part.dataset.part}"]`), isRefresh);
-    loadedAt = Date.now();
+    [loadedAt, failures] = [Date.now(), 0];
     return true;
   } catch (error) {
+    if (isRefresh && number === loads) failures++;
     if (!isRefresh && number === loads) say("notice", `That view could not be loaded: ${error.message}`);
     return false;
   } finally {
@@ -96,7 +102,7 @@ async function go(changes, { isQuiet = false, isInAddress = false } = {}) {
   const url = addressOf({ ...address(), ...forgotten, ...changes });
   if (data.isServed && !(await load(url, false))) return;
   const isSame = url === (data.isServed ? location.search : location.hash);
-  history[isQuiet || isInAddress || isSame ? "replaceState" : "pushState"](null, "", url);
+  history[isQuiet || isInAddress || isSame ? "replaceState" : "pushState"](null, "", url || location.pathname);
   draw(false);
   if (!isQuiet) showTarget(changes);
 }
@@ -106,8 +112,10 @@ let triedAt = Date.now();
 async function refresh() {
   const waitedMs = Date.now() - loadedAt;
   const periodMs = data.follows ? REFRESH_MS : PAST_REFRESH_MS;
-  const isLost = waitedMs > periodMs + STALE_MS && !document.hidden;
-  say("stale", isLost ? `This page is stale. It was last updated at ${utc(loadedAt / 1000).slice(11, 19)} UTC, and probe serve has not answered since.` : "");
+  const isLost = failures >= FAILURES_UNTIL_STALE || waitedMs > periodMs + STALE_MS;
+  // A hidden tab is not updated, so its title must not go on saying OK.
+  document.title = isLost ? `Stale: ${title}` : title;
+  say("stale", isLost ? `This page is stale. It was last updated at ${utc(loadedAt / 1000).slice(11, 19)} UTC${failures || isLoading ? ", and probe serve has not answered since" : ""}.` : "");
   document.body.classList.toggle("stale", isLost || (data.follows && data.isStale));
   if (document.hidden || isLoading || Date.now() - triedAt < periodMs) return;
   triedAt = Date.now();

@@ -1,8 +1,10 @@
 // The timeline: rows of lanes or of figures, on one axis of time.
 
-const PALETTE = ["#2f7fc6", "#e08a1e", "#2a9d6f", "#9467bd", "#d1494e", "#17a9bd", "#b0a11f", "#8794a5"];
+const PALETTE = ["#2f7fc6", "#e08a1e", "#2a9d6f", "#9467bd", "#d1494e", "#17a9bd", "#c76b98", "#8794a5"];
+// The service's own load is always there, so it stays in the background.
+const FAINT = "rgba(135,148,165,0.35)";
 // A cause keeps its colour from window to window.
-const CAUSES = ["gossip", "heartbeats", "task-events", "liveness", "mingle", "polling", "commands", "probe"];
+const CAUSES = ["gossip", "heartbeats", "task-events", "liveness", "mingle", "polling", "commands"];
 const ON_PAPER = { ink: "#1c2430", soft: "#566273", line: "#d9dee5", info: "#1f6fb5", warning: "#b86a00", error: "#c0282f", ok: "#1d7a54", alive: "#9cc7b4", change: "#7b4fb5" };
 const [PRINT_WIDTH, LANE_HEIGHT, FIGURES_HEIGHT, LINE_HEIGHT, CHARACTER_WIDTH] = [680, 17, 62, 16, 6.6];
 let isPrinting = false;
@@ -10,7 +12,11 @@ let isPrinting = false;
 // Plotly reads tags and %{...} in its labels, so text from the wire is written as entities.
 const inert = (text) => text.replace(/[&<>%]/g, (char) => `&#${char.charCodeAt(0)};`);
 const themed = (name) => (isPrinting ? ON_PAPER[name] : getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim());
-const colourOf = (series, place) => PALETTE[CAUSES.includes(series.name) ? CAUSES.indexOf(series.name) : place % PALETTE.length];
+
+function colourOf({ name }, place) {
+  if (name === "probe") return FAINT;
+  return PALETTE[CAUSES.includes(name) ? CAUSES.indexOf(name) : place % PALETTE.length];
+}
 
 // Words, each with its colour if it has one, in lines that fit.
 function wrapped(words, width) {
@@ -59,7 +65,7 @@ function seriesTrace(series, place) {
   const color = colourOf(series, place);
   const common = { hovertemplate: `${inert(name)}: %{y:,.4~r}<br>%{x|%Y-%m-%d %H:%M:%S}<extra></extra>` };
   if (kind === "bars") {
-    return { ...common, type: "bar", x: points.map(([t]) => utc(t)), y: points.map(([, y]) => y), offset: 0, width: width * 1000, marker: { color, line: { width: 0 } } };
+    return { ...common, type: "bar", x: points.map(([t]) => utc(t)), y: points.map(([, y]) => y), offset: 0, width: width * 1000, marker: { color, opacity: 0.8, line: { width: 0 } } };
   }
   // Dots are read now and then, so only a gap parts them. A line is read all the time.
   const isApart = (before, t) => (kind === "line" ? t - before > 3 * width : data.timeline.gaps.some(([start, end]) => start < t && end > before + width));
@@ -85,7 +91,10 @@ const secondsOf = (text) => Date.parse(`${(text + " 00:00".slice(text.length - 1
 
 function drawTimeline() {
   const chart = byId("timeline");
-  const { rows, gaps, notes } = data.timeline;
+  const { gaps, notes } = data.timeline;
+  // In a stack, the service's own load lies on top, so that the others start from 0.
+  const ownLast = (a, b) => (a.name === "probe") - (b.name === "probe");
+  const rows = data.timeline.rows.map((row) => ({ ...row, series: [...row.series].sort(ownLast) }));
   const isTouch = matchMedia("(pointer: coarse)").matches;
   const hint = isTouch || !rows.length ? "" : "Drag across it to narrow the page to that time.";
   byId("timeline-note").textContent = [rows.length ? "Times are UTC." : "Nothing was seen in this time.", hint, ...notes].join(" ");
@@ -94,7 +103,7 @@ function drawTimeline() {
 
   const width = isPrinting ? PRINT_WIDTH : chart.parentElement.clientWidth;
   const labels = rows.flatMap((row) => row.lanes.map((lane) => lane.label.length));
-  const margin = { l: Math.max(6, ...labels) * CHARACTER_WIDTH + 8, r: 12, t: 40, b: 40 };
+  const margin = { l: Math.max(6, ...labels) * CHARACTER_WIDTH + 12, r: 12, t: 40, b: 46 };
   const titles = rows.map((row) => wrapped([...row.title.split(" ").map((word) => [word]), ...(row.title === "Workers running" ? [] : row.series).map((one, n) => [one.name, colourOf(one, n)])], width - 10));
   const heights = rows.map((row) => row.lanes.length * LANE_HEIGHT || FIGURES_HEIGHT);
   const inner = rows.reduce((sum, _, n) => sum + heights[n] + titles[n].length * LINE_HEIGHT + 16, 0);
@@ -104,7 +113,7 @@ function drawTimeline() {
   const layout = {
     width, height: inner + margin.t + margin.b, margin, showlegend: false, barmode: "stack", hovermode: "closest", annotations: [],
     paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", font: { color: themed("ink"), family: "system-ui, sans-serif", size: 11 },
-    xaxis: { ...time, anchor: "free", position: 1, side: "top" }, xaxis2: { ...time, matches: "x", anchor: "free", position: 0 }, shapes: [],
+    xaxis: { ...time, anchor: "free", position: 1, side: "top" }, xaxis2: { ...time, matches: "x", anchor: "free", position: 0, ticklabelstandoff: 6 }, shapes: [],
   };
   const traces = [];
   let top = inner;
@@ -115,7 +124,7 @@ function drawTimeline() {
     const most = row.series.length && highest(row);
     const tick = Number(most.toPrecision(2));
     layout[`yaxis${axis.slice(1)}`] = {
-      domain: [Math.max(top - heights[n], 0) / inner, top / inner], anchor: xaxis, fixedrange: true, zeroline: false, gridcolor: themed("line"),
+      domain: [Math.max(top - heights[n], 0) / inner, top / inner], anchor: xaxis, fixedrange: true, zeroline: false, ticklabelstandoff: 4, gridcolor: themed("line"),
       ...(row.lanes.length
         ? { range: [row.lanes.length - 0.5, -0.5], tickvals: row.lanes.map((_, y) => y), ticktext: row.lanes.map((lane) => inert(lane.label)), showgrid: false }
         : { range: [-most * 0.04, most * 1.1], tickvals: [0, tick], ticktext: ["0", count(tick)] }),
