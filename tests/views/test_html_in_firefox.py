@@ -3,8 +3,10 @@
 import pytest
 from selenium import webdriver
 
+from ..support.serving import Served
 from ..support.waiting import TOOLS, missing, until
-from .test_html import CLASHES, PODS, with_a_frozen_pod
+from .browser import CLASHES
+from .test_html import PODS, a_frozen_pod
 
 pytestmark = pytest.mark.full
 
@@ -21,19 +23,24 @@ def firefox():
         yield one
 
 
-@pytest.mark.parametrize("width", [450, 1200])
-def test_the_verdict_the_charts_the_links_and_the_search(width, firefox, probe):
-    def text(selector):
-        return firefox.find_element("css selector", selector).text
+@pytest.mark.parametrize(("kind", "width"), [("file", 450), ("file", 1200), ("served", 1200)])
+def test_the_verdict_the_timeline_the_links_and_the_search(kind, width, firefox, probe):
+    def find(selector):
+        return firefox.find_element("css selector", selector)
 
-    probe("report", with_a_frozen_pod(probe), "--html", "page.html")
+    def text(selector):
+        return firefox.execute_script(f"return document.querySelector('{selector}')?.innerText")
+
+    source = a_frozen_pod(probe.folder / "pods.jsonl")
+    probe("report", source, "--html", path := probe.folder / "page.html")
     firefox.set_window_size(width, 900)
-    firefox.get((probe.folder / "page.html").as_uri())
-    until(lambda: firefox.find_elements("css selector", "#tasks text"), "the charts")
+    firefox.get(path.as_uri() if kind == "file" else Served(probe, source).url)
+    until(lambda: firefox.find_elements("css selector", "#timeline text"), "the timeline")
     assert "A worker does not answer" in text("h1")
     assert firefox.execute_script(f"return ({CLASHES})()") == []
-    firefox.find_element("css selector", "article.warning a[href^='#call']").click()
+    find("#calls a[href^='#call=conf']").click()
+    until(lambda: "call=conf" in firefox.current_url, "the call's address")
     firefox.refresh()
     assert text("#chosen").startswith(f"conf to {PODS[0]}")
-    firefox.find_element("id", "search").send_keys("id-899")
-    assert text("#matches") == "1 found"
+    find("#search").send_keys("id-899")
+    until(lambda: text("#chosen").startswith("revoke") and text("#matches")[:2] == "1 ", "a match")

@@ -96,7 +96,7 @@ function drawTimeline() {
   const ownLast = (a, b) => (a.name === "probe") - (b.name === "probe");
   const rows = data.timeline.rows.map((row) => ({ ...row, series: [...row.series].sort(ownLast) }));
   const isTouch = matchMedia("(pointer: coarse)").matches;
-  const hint = isTouch || !rows.length ? "" : "Drag across it to narrow the page to that time.";
+  const hint = isTouch || isPrinting || !rows.length ? "" : "Drag across it to narrow the page to that time.";
   byId("timeline-note").textContent = [rows.length ? "Times are UTC." : "Nothing was seen in this time.", hint, ...notes].join(" ");
   chart.hidden = !rows.length;
   if (!rows.length) return;
