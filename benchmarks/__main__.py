@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pidbox_probe
 
-from . import files, live, month, window
+from . import files, live, month, served_fleet, served_month, window
 from .measure import Bench
 
 BENCHMARKS = {
@@ -25,6 +25,8 @@ BENCHMARKS = {
         files.churn,
         month.month,
         window.window,
+        served_month.serve_month,
+        served_fleet.serve_fleet,
     )
 }
 

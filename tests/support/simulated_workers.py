@@ -171,6 +171,8 @@ class Worker:
                 return [task + " [acks_late=False]" * is_asked for task in TASKS]
             case "active" | "reserved" | "scheduled":
                 return []
+            case "revoke":
+                return {"ok": f"tasks {arguments['task_id']} flagged as revoked"}
         raise NotImplementedError(method)
 
 
@@ -359,10 +361,14 @@ class OnRabbitMQ(Simulator):
         self.reply(body, headers, "celeryev", "worker.heartbeat")
 
 
-def main(url, names_file, *frozen):
+def transport_of(url):
+    return OnRedis if url.startswith("redis") else OnRabbitMQ
+
+
+def main(url, names_file, *frozen, kind=None):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    kind = OnRedis if url.startswith("redis") else OnRabbitMQ
+    kind = kind or transport_of(url)
     simulator = kind(urlsplit(url), Path(names_file).read_text().split(), frozen)
     print("ready", flush=True)
     simulator.run()
