@@ -457,7 +457,9 @@ PAPER = {"viewport": {"width": 718, "height": 1000}}
     ],
 )
 def test_long_names_neither_overprint_nor_get_lost(where, view):
-    page = view(a_frozen_pod, **{"phone": PHONE, "paper": PAPER, "desk": {}}[where])
+    device = {"phone": PHONE, "paper": PAPER, "desk": {}}[where]
+    page = view(a_frozen_pod, "#call=ping-75", **device)
+    shows(page, "#fates", PODS[-1])
     if where == "paper":
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
@@ -466,7 +468,6 @@ def test_long_names_neither_overprint_nor_get_lost(where, view):
     assert ends == [name[-5:] for name in PODS]
     for check in (CLASHES, OUT_OF_SIGHT, BROKEN_WORDS, CUT_HINTS):
         assert page.evaluate(check) == []
-    assert page.locator("#fates", has_text=PODS[-1]).is_visible()
     # Plotly takes a swipe only through these.
     assert (page.locator("#timeline .nsewdrag").count() == 0) == (where == "phone")
 

@@ -103,7 +103,7 @@ function drawTimeline() {
 
   const width = isPrinting ? PRINT_WIDTH : chart.parentElement.clientWidth;
   const labels = rows.flatMap((row) => row.lanes.map((lane) => lane.label.length));
-  const margin = { l: Math.max(6, ...labels) * CHARACTER_WIDTH + 12, r: 12, t: 40, b: 46 };
+  const margin = { l: Math.max(6, ...labels) * CHARACTER_WIDTH + 12, r: 28, t: 40, b: 46 };
   const titles = rows.map((row) => wrapped([...row.title.split(" ").map((word) => [word]), ...(row.title === "Workers running" ? [] : row.series).map((one, n) => [one.name, colourOf(one, n)])], width - 10));
   const heights = rows.map((row) => row.lanes.length * LANE_HEIGHT || FIGURES_HEIGHT);
   const inner = rows.reduce((sum, _, n) => sum + heights[n] + titles[n].length * LINE_HEIGHT + 16, 0);
