@@ -57,6 +57,12 @@ def _labels(finding: Finding) -> tuple[str, str]:
     return finding.severity, finding.subject
 
 
+def grace_s(finding: Finding) -> float:
+    """The time that an alert from before a restart has to be found again."""
+    detector = next((one for one in DETECTORS if one.id == finding.id), Detector)
+    return RECONNECT_S + detector.held_after_restart_s(finding)
+
+
 class Alerts(Listener):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -77,11 +83,7 @@ class Alerts(Listener):
 
     def restore(self, finding: Finding, since_t: float) -> None:
         """Takes over an alert of an earlier process. It gets the time to be found again."""
-        detector = next((one for one in DETECTORS if one.id == finding.id), Detector)
-        grace_s = (
-            UNCHECKED_S if detector.rests_on_the_past else RECONNECT_S + detector.clears_after_s
-        )
-        self._active[finding.key] = _Alert(finding, 1, inf, inf, since_t, grace_s)
+        self._active[finding.key] = _Alert(finding, 1, inf, inf, since_t, grace_s(finding))
 
     def on_gap(self, gap: Gap) -> None:
         if gap.until is not None:

@@ -46,8 +46,6 @@ class Detector(Listener, ABC):
     clears_after_s: ClassVar[float] = 120.0
     # Whether it can be checked only while every reply is visible.
     needs_replies: ClassVar[bool] = False
-    # Whether it rests on something that happened once, so that a restart cannot find it again.
-    rests_on_the_past: ClassVar[bool] = False
     # How many of its findings are listed at most. Yield the worst first.
     most_listed: ClassVar[int] = MAX_SUBJECTS
 
@@ -62,6 +60,11 @@ class Detector(Listener, ABC):
         Those that are no longer active are taken out for the service. So `since` matters only
         where a finding's figures or severity depend on the time that it covers.
         """
+
+    @classmethod
+    def held_after_restart_s(cls, finding: Finding) -> float:
+        """How long the alert of an earlier process holds, if this one does not find it again."""
+        return cls.clears_after_s
 
     def table(self, limit: int = MAX_SUBJECTS) -> Recent[Any, Any]:
         """State by subject, whose evictions the report will mention."""

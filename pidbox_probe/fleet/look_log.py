@@ -22,6 +22,7 @@ from ..events import (
     Pollers,
     QueueDepth,
     Reply,
+    Restated,
     Source,
     Tasks,
 )
@@ -62,6 +63,8 @@ class LookLog(Listener):
         self._open = Look()
         self._opened_t = 0.0
         self._is_past_first_look = False
+        # Reading may begin in the middle of a visit, and half a visit must not be judged.
+        self._has_missed_roll_call = False
         # For each worker, the counts that this round has given.
         self._in_round: dict[str, set[str]] = {}
         # What cannot be put down to one worker in this round, and who else may hold it.
@@ -110,6 +113,10 @@ class LookLog(Listener):
         # Only a first look asks these.
         if command.method in ("ping", "registered") and command.source == Source.INQUIRY:
             self._is_past_first_look = False
+            self._has_missed_roll_call &= command.method != "ping"
+
+    def on_restated(self, restated: Restated) -> None:
+        self._has_missed_roll_call = not self.visits.count
 
     def on_reply(self, call: Call, reply: Reply) -> None:
         facts = reply.facts
@@ -204,6 +211,9 @@ class LookLog(Listener):
         self._opened_t = 0.0
 
     def on_looked(self, looked: Looked) -> None:
+        if self._has_missed_roll_call and looked.has_asked:
+            self._open = Look()
+            return
         self._is_past_first_look = True
         look = self.ended = self._open
         self._open = Look()

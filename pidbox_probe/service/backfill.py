@@ -7,9 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..files.recording.follower import Follower
+from ..findings.alerts import grace_s
 from ..pipeline import Pipeline
 from ..protocol.text import plain
-from ..store import progress
+from ..store import findings, progress
 from ..store.index import Index, is_damage
 from ..store.indexer import Indexer
 from .children import become_child, leave, listen_to_parent
@@ -50,6 +51,10 @@ def run_task(index: Index, recording: Path, task: progress.Task, strict_mask: bo
         if is_rereading:
             indexer.go_on()
     indexer.finish()
+    # If the index was lost, only the recording knows which alerts were active.
+    for finding in indexer.alerts.active:
+        if time.time() - (task.end_t or 0) < grace_s(finding):
+            findings.add_alert(index, finding, indexer.alerts.since_t(finding.key))
     progress.end(index, task)
     index.commit()
 

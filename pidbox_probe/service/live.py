@@ -14,6 +14,7 @@ from ..errors import ProbeError
 from ..files.inputs import Inputs
 from ..files.recording.follower import Follower
 from ..files.recording.parts import finished_parts
+from ..findings.finding import Finding
 from ..pipeline import Pipeline
 from ..protocol.text import plain
 from ..store import findings, progress, retention
@@ -57,8 +58,7 @@ class Live:
         pipeline = Pipeline(strict_mask=settings.strict_mask)
         self._fleet = pipeline.fleet
         self._indexer = Indexer(self._index, pipeline, judge_every_s=0)
-        for finding, since_t in self._alerts:
-            self._indexer.alerts.restore(finding, since_t)
+        self._restore_alerts(self._alerts)
         self.present = Present(self._indexer, settings, self._say)
         self._backfill: Child | None = None
         self._is_backfilled = False
@@ -66,6 +66,12 @@ class Live:
         self._write_failure = ""
         self._refresh_at = self._tidy_at = -inf
         self._oldest_part: Path | None = None
+
+    def _restore_alerts(self, stored: list[tuple[Finding, float]]) -> None:
+        alerts = self._indexer.alerts
+        for finding, since_t in stored:
+            if alerts.since_t(finding.key) is None:
+                alerts.restore(finding, since_t)
 
     def _say(self, line: str) -> None:
         self._log.offer([line])
@@ -142,11 +148,12 @@ class Live:
         result = indexer.judge() if can_judge and not indexer.is_in_a_visit else None
         indexer.save(result.snapshot if result else None)
         self._progress.save()
+        self._commit()
+        if not self._write_failure:
+            self._tend_backfill()
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_EVERY_S
-            self._tend_backfill()
             self._forget_what_was_dropped()
-        self._commit()
         self.present.refresh()
         taken_s = time.thread_time() - began_cpu_s
         self.present.pause_s = min(max(1, taken_s / REFRESH_SHARE), LONGEST_PAUSE_S)
@@ -175,7 +182,8 @@ class Live:
             if status == backfill.DAMAGED:
                 raise Unusable("it is damaged")
             self._is_backfilled = status == 0
-        if not (self._backfill or self._is_backfilled):
+            self._restore_alerts(findings.alerts(self._index))
+        if not (self._backfill or self._is_backfilled) and time.monotonic() >= self._tidy_at:
             settings = backfill.Settings(self._settings.folder, self._settings.strict_mask)
             self._backfill = Child(backfill.__name__, settings)
 

@@ -16,6 +16,7 @@ from ..fleet.occurrences import KEPT_EPISODES, Episode
 from ..pipeline import Result
 from .index import Index, as_json
 from .steps import Stretch
+from .watched import extent
 
 _DECODER = msgspec.json.Decoder(Finding)
 # It goes on with the episode that was under way at its start, if there is one.
@@ -72,6 +73,12 @@ class EpisodeWriter:
                 self._index.write("REPLACE INTO alerts VALUES (?, ?, ?)", *values)
 
 
+def add_alert(index: Index, finding: Finding, since_t: float | None) -> None:
+    """Unless it is there already."""
+    values = (finding.key, since_t, as_json(finding))
+    index.write("INSERT OR IGNORE INTO alerts VALUES (?, ?, ?)", *values)
+
+
 def alerts(index: Index) -> list[tuple[Finding, float]]:
     """Each with the time when it began, oldest first."""
     found = index.rows("SELECT finding, start FROM alerts ORDER BY start")
@@ -91,8 +98,10 @@ class Found:
             "SELECT start, end, key, severity, rowid FROM episodes INDEXED BY episodes_by_end "
             "WHERE end >= ?1 AND start <= ?2 UNION ALL "
             "SELECT e.start, 1e999, e.key, e.severity, e.rowid FROM alerts a JOIN episodes e "
-            "ON e.key = a.key AND e.end >= a.start WHERE e.start <= ?2 ORDER BY 1",
+            "ON e.key = a.key AND e.end >= a.start WHERE e.start <= ?2 AND ?3 ORDER BY 1",
             *window,
+            # An alert holds as far as was watched, and says nothing of the time after that.
+            window.since <= (extent(index) or window).until,
         )
         for start, end, key, severity, row in rows:
             spans = self.spans.setdefault(key, [])

@@ -9,7 +9,7 @@ from math import inf
 from ..calls.joiner import OPEN_S
 from ..calls.model import Call, Listener
 from ..calls.selection import Selection
-from ..events import Command, Event, Gap, Source, Started, Visited
+from ..events import Command, Event, Gap, Restated, Source, Started, Visited
 from ..findings.alerts import Alerts, Transition
 from ..fleet.model import Fleet
 from ..fleet.snapshot import Snapshot
@@ -49,8 +49,26 @@ class _Visit(Listener):
         self.began_t = -inf
 
 
+class _Opening(Listener):
+    """Says so if the reading begins in the middle of a watch."""
+
+    def __init__(self, on_midway: Callable[[float], object]) -> None:
+        self._on_midway = on_midway
+        self._has_begun = False
+
+    def on_started(self, started: Started) -> None:
+        self._has_begun |= not started.continued
+
+    def on_restated(self, restated: Restated) -> None:
+        if not self._has_begun:
+            self._on_midway(restated.t)
+        self._has_begun = True
+
+
 class Indexer:
-    """Its findings are judged every `judge_every_s`, but never in the middle of a visit.
+    """It judges the findings after each visit and every `judge_every_s`, but never within a visit.
+
+    With `judge_every_s` infinite, it does so only at the end.
 
     Nothing is in the index until `save` has been called, and the index has been committed.
     """
@@ -68,7 +86,7 @@ class Indexer:
         self._sample_t = -inf
         self._is_rereading = False
         self._visit = _Visit()
-        fleet.subscribe(self._visit)
+        fleet.subscribe(self._visit, _Opening(self._begin_at))
         sets = SetWriter(index)
         self._watched = WatchedWriter(index, fleet)
         self._lifetimes = LifetimeWriter(index, fleet)
@@ -80,6 +98,11 @@ class Indexer:
         selection = fleet.selection
         self._whole_fleet = Fleet(Selection(since=selection.since)) if selection.workers else None
         self._history = HistoryWriter(index, self._whole_fleet or fleet, sets, selection)
+
+    def _begin_at(self, t: float) -> None:
+        """What is restated of the time before is for the indexer of that time to write."""
+        if not self._is_rereading:
+            self._lifetimes.since_t = self._history.since_t = t
 
     def reread_until(self, t: float) -> None:
         """The events up to this time are indexed, and come again only to show how things stood.
@@ -114,7 +137,8 @@ class Indexer:
             if type(event) is Visited:
                 self._feed(events, start, place + 1)
                 start = place + 1
-                self._judge_if_due()
+                if self._judge_every_s < inf and not self._is_rereading:
+                    self.judge()
         self._feed(events, start, len(events))
         # The clock may have stepped back.
         self._sample_t = min(self._sample_t, start_of(self._fleet.now, SAMPLE_S) + 2 * SAMPLE_S)

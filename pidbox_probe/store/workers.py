@@ -47,12 +47,14 @@ class LifetimeWriter:
         self._fleet = fleet
         # Whether the events are read for the second time, so that their workers have rows.
         self.is_rereading = False
+        # Nothing before this time is written.
+        self.since_t = 0.0
         # The `first_seen` of each process's row, and what was last written to it.
         self._rows: dict[Process, tuple[float, Lifetime | None]] = {}
         fleet.workers.followers.append(self._follow)
 
     def _follow(self, process: Process) -> None:
-        first_seen = max(process.first_sign_t, 0) or process.since
+        first_seen = max(process.first_sign_t, self.since_t) or process.since
         if self.is_rereading and process.first_sign is Sign.UNDATED:
             query = "SELECT max(first_seen) FROM workers WHERE name = ? AND first_seen <= ?"
             first_seen = self._index.value(query, process.name, self._fleet.now) or first_seen
@@ -78,11 +80,13 @@ class LifetimeWriter:
             return None
         ending = _ending(process, fleet) or (UNWATCHED if is_last else None)
         was_seen = process.first_sign is not Sign.UNDATED and process.is_new is not False
-        start = max(process.since, fleet.watch.began_t or 0)
+        start = max(process.since, fleet.watch.began_t or 0, self.since_t)
         until = min(process.until, fleet.now)
         if ending == DIED and (last := process.heartbeat):
             # Its mailbox may have outlasted it.
             until = min(until, last.t + last.period_s)
+        if ending and until < self.since_t:
+            return None
         end = max(until, start) if ending else None
         return Lifetime(process.name, process.pid, start, end, was_seen, ending)
 
@@ -122,6 +126,12 @@ def names(index: Index, window: Stretch, limit: int, only_died: bool = False) ->
         limit,
     )
     return [name for (name,) in found]
+
+
+def deaths(index: Index, window: Stretch) -> list[str]:
+    """The names of those that died in it."""
+    query = "SELECT DISTINCT name FROM workers WHERE ending = ? AND end BETWEEN ? AND ?"
+    return [name for (name,) in index.rows(query, DIED, *window)]
 
 
 def lifetimes(index: Index, window: Stretch, name: str) -> list[Lifetime]:

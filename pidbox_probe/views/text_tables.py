@@ -61,7 +61,9 @@ def replies_seen(count: int | None, s: Snapshot) -> str:
 
 
 def _tail(row: LoadRow | WorkerRow, s: Snapshot) -> tuple[str, ...]:
-    amplification = "-" if row.amplification is None else f"{row.amplification:.1f}"
+    amplification = (
+        "-" if row.amplification is None or s.selection.workers else f"{row.amplification:.1f}"
+    )
     p95 = "-" if row.latency_s.p95 is None else duration(row.latency_s.p95)
     return (
         number(row.discarded_known),
@@ -88,7 +90,7 @@ def load(s: Snapshot) -> TextTable:
     note = (
         f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
     )
-    notes = (note,) if totals.amplification else ()
+    notes = (note,) if totals.amplification and not s.selection.workers else ()
     return TextTable("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
 
 

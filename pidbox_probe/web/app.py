@@ -21,6 +21,7 @@ from ..store.index import is_damage
 from ..views.page.render import assets
 from . import address
 from .access import Access
+from .connections import MAX_CONNECTIONS, BoundedConnections
 from .guard import Guard
 from .site import Site
 
@@ -118,7 +119,8 @@ def run(app: Starlette, listener: socket.socket, access: Access) -> None:
     config = uvicorn.Config(
         Guard(app, access),
         loop="asyncio",
-        http="h11",
+        http=BoundedConnections,
+        backlog=MAX_CONNECTIONS // 2,
         ws="none",
         lifespan="off",
         log_level="error",

@@ -15,7 +15,6 @@ from ..store.index import Index, TooMuch
 from ..store.steps import HOUR_S, Stretch
 from ..views.findings_text import headline
 from ..views.page import content, messages, render
-from ..views.page import now as present
 from ..views.page.now import Now
 from .address import Address
 
@@ -61,9 +60,9 @@ class Site:
             notice=self.rebuilding(),
         )
         if now and follows:
-            shown = content.with_now(shown, now)
+            shown = content.with_now(self.index, shown, now)
         elif now:
-            served.now = headline(present.verdict_of(now))
+            served.now = headline(content.verdict_now(self.index, now))
         return _within_limit(render.as_served(shown, self.source, served).encode())
 
     def rebuilding(self) -> str:

@@ -170,7 +170,7 @@ def test_a_fault_that_keeps_coming_back_is_held():
 
 
 @pytest.mark.parametrize(
-    "id, held_s", [("stranded-tasks", 45), ("restart-loop", 645), ("lost-revoke", 915)]
+    "id, held_s", [("stranded-tasks", 45), ("restart-loop", 645), ("lost-revoke", 945)]
 )
 def test_an_alert_from_before_a_restart_has_its_time_to_be_found_again(id, held_s):
     pipeline = Pipeline()

@@ -3,7 +3,9 @@
 import base64
 import json
 import os
+import resource
 import socket
+from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -44,7 +46,9 @@ def test_a_window_narrows_each_list(served, probe):
     expected = {row["cause"]: row["messages_per_s"] for row in report["bill"]}
     assert rates == pytest.approx(expected, rel=0.02)
     for name in ("findings", "history", "bill"):
-        assert served.api(f"{name}?until=2020-01-01") == []
+        assert (
+            served.api(f"{name}?until=2020-01-01") == served.api(f"{name}?since=2200-01-01") == []
+        )
 
 
 @pytest.mark.parametrize(
@@ -155,6 +159,16 @@ def test_a_list_past_the_limit_is_refused_and_not_cut(probe):
     answer = served.get("api/history")
     assert answer.status == 400 and "over 16 MB" in answer.text
     assert len(json.loads(served.get(f"api/history?until={T0 + 9.5}").text)) == 10
+
+
+def test_connections_that_send_nothing_cannot_use_up_its_files(probe):
+    served = Served(probe, FLEET)
+    resource.prlimit(served.run.process.pid, resource.RLIMIT_NOFILE, (512, 512))
+    with ExitStack() as stack:
+        for _ in range(600):
+            stack.enter_context(socket.create_connection(("127.0.0.1", served.port), 60))
+        assert served.get().status == 200
+    served.run.end()
 
 
 def test_clients_that_never_read_hold_little_and_keep_no_scrape_out(served):

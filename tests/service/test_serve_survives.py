@@ -148,6 +148,39 @@ def test_the_tap_does_not_depend_on_the_pages_process(fault, redis, new_fleet, p
     assert counts_as_the_recording(served, probe)["totals"]["gaps"] == 0
 
 
+@pytest.mark.parametrize("fault", ["killed", *only_in_full("index deleted")])
+def test_a_death_counts_once_and_is_never_ok(fault, redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA, BETA)
+    served = Served(probe, "-b", redis.url, "--passive")
+    until(lambda: served.verdict().startswith("OK"), "the workers")
+    fleet.workers[BETA].kill()
+    until(lambda: f"{BETA} died or froze" in served.verdict(), "the verdict")
+    if fault == "killed":
+        os.kill(child_of(served.run.process.pid), signal.SIGKILL)
+    else:
+        (served.data / "index.sqlite").unlink()
+    served.run.wait_for("is started again")
+    revoke(fleet, served, "after")
+    assert [row["to"] for row in served.api("history") if row["what"] == "left"] == [BETA]
+    assert served.sql("SELECT name FROM workers WHERE ending = 'died'") == [(BETA,)]
+    assert served.sql("SELECT name FROM workers WHERE end IS NULL") == [(ALPHA,)]
+
+
+@pytest.mark.full
+def test_an_alert_that_only_the_recording_knows_comes_back(redis, new_fleet, probe):
+    fleet = new_fleet(redis.url).start(ALPHA, BETA)
+    served = Served(probe, "-b", redis.url, "--watch", 2)
+    until(lambda: served.verdict().startswith("OK"), "the first visit")
+    fleet.workers[BETA].kill()
+    vanished = f"SELECT 1 FROM alerts WHERE key = 'unexplained/vanished/{BETA}'"
+    until(lambda: served.sql(vanished), "the alert")
+    served.run.end()
+    for path in served.data.glob("index*"):
+        path.unlink()
+    served.start()
+    until(lambda: "vanished without a goodbye" in served.verdict(), "the alert")
+
+
 def test_a_full_disk_is_a_gap_and_the_page_says_so(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA)
     served = Served(probe, "-b", redis.url, "--watch", 1, "-Q", "orphans")

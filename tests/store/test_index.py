@@ -7,9 +7,8 @@ from contextlib import closing
 from itertools import islice
 
 import pytest
-from msgspec import to_builtins
 
-from pidbox_probe.events import Command, EventCounts, Gap, WorkerSeen
+from pidbox_probe.events import Command, EventCounts, Gap, Restated, Started, WorkerSeen
 from pidbox_probe.files.recording import Writer
 from pidbox_probe.files.recording import writer as writer_module
 from pidbox_probe.files.recording.follower import START, Follower, end_of
@@ -212,6 +211,15 @@ def test_a_finding_is_only_in_the_windows_that_its_episodes_touch():
         [2000],
         [],
     )
+
+
+def test_half_a_visit_is_not_judged():
+    visit = in_order(visits.visit([visits.Worker()], visits.on_redis(ready=40)))
+    opening = Restated(visit[0].t, "file", (Started(T0, "tap", continued=True),))
+    rest = [one for one in visit if not (type(one) is Command and one.method == "ping")]
+    assert indexed([opening, *rest])[1].snapshot.visits.count == 0
+    ping = command(9.9, ticket="roll call", source="inquiry")
+    assert indexed([opening, ping, *rest])[1].snapshot.visits.count == 1
 
 
 def test_a_backlog_has_its_depth_and_its_state():

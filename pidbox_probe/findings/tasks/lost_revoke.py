@@ -15,7 +15,7 @@ from ...calls.model import Call, call_id
 from ...events import Command, Restated, WorkerSeen
 from ...fleet.occurrences import between, merged
 from ...fleet.snapshot import Snapshot
-from ...fleet.thresholds import SAME_NEWS_S
+from ...fleet.thresholds import SAME_NEWS_S, UNCHECKED_S
 from ...protocol.addressing import EVERYONE
 from ...protocol.methods import REVOKE_EXPIRES_S
 from ...protocol.text import counted, shell, some
@@ -59,7 +59,6 @@ class _Loss:
 
 class LostRevoke(Detector):
     id = "lost-revoke"
-    rests_on_the_past = True
     title = "A worker does not know that a task was revoked"
     clears_after_s = 0.0
     hears_the_past = True
@@ -96,6 +95,10 @@ class LostRevoke(Detector):
             # Its hello may have been missed.
             start.knows_since_t = -inf
         self._judge(seen.worker, start, process.hello_t)
+
+    @classmethod
+    def held_after_restart_s(cls, finding: Finding) -> float:
+        return UNCHECKED_S
 
     def on_restart(self, t: float) -> None:
         # Workers may have started, and revokes been sent, in the time between.

@@ -39,6 +39,12 @@ class Unexplained(VisitDetector):
         self._left_since: dict[str, float] = {}
         self._left_before: dict[str, float] = {}
 
+    @classmethod
+    def held_after_restart_s(cls, finding: Finding) -> float:
+        """A new process cannot know of a worker that vanished before it began."""
+        is_back = finding.evidence.get("has_started_again")
+        return 0.0 if is_back is None else _vanished_for_s(is_back)
+
     def cases(self, visit: Visit) -> Iterator[Case]:
         self._left_before, self._left_since = self._left_since, {}
         for worker in self.fleet.workers.by_name.values():
@@ -102,7 +108,7 @@ class Unexplained(VisitDetector):
         has_namesake = any(
             one is not last and one.since < heard_t < one.until for one in worker.processes
         )
-        is_old = visit.t - heard_t > (DEPLOY_S if is_back else LONGEST_PAUSE_S)
+        is_old = visit.t - heard_t > _vanished_for_s(is_back)
         if has_namesake or is_old or worker.is_outsider or worker.name in self._loops.looping():
             return None
         summary = f"It was last heard {period(max(visit.t - heard_t, 0))} ago."
@@ -129,9 +135,14 @@ class Unexplained(VisitDetector):
         for name, state in snapshot.states.workers.items():
             worker = self.fleet.workers.of(name)
             is_named = name in missed or self._deaf.is_deaf(name) or worker.heard_t is None
+            is_named |= state == worker_log.SILENT and self._crash(worker, visit) is not None
             if case := _of_worker(worker, state, is_named, visit):
                 seen = between(min(worker.heard_t or visit.t, visit.t), visit.t)
                 yield self.finding(**case._asdict(), seen=seen, lasts=True)
+
+
+def _vanished_for_s(is_back: bool) -> float:
+    return DEPLOY_S if is_back else LONGEST_PAUSE_S
 
 
 def _left_of_ready(

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...findings.finding import Finding
-from ...fleet.thresholds import SHORTEST_FOR_RATES_S
+from ...fleet.thresholds import LONGEST_PAUSE_S, SHORTEST_FOR_RATES_S
 from ...pipeline import Result
-from ...protocol.text import counted, period, timestamp
+from ...protocol.text import counted, period, some, timestamp
 from ...reports.bill import BillRow
 from ...reports.broker_load import PROBE
 from ...reports.verdict import Verdict, of_the_past, verdict
@@ -16,6 +16,7 @@ from ...store.findings import Found
 from ...store.index import Index
 from ...store.steps import HOUR_S, MINUTE_S, Stretch
 from ...store.watched import Watched, notes
+from ...store.workers import deaths
 from .. import bill, broker_load, checks, text_tables, words
 from ..reserved import reserved_hint
 from ..text_tables import TextTable
@@ -132,7 +133,7 @@ def of_a_window(index: Index, window: Stretch, with_fleet: bool = True) -> Conte
         fleet.append(tables.workers_of_a_window(index, window, _workers_in(listed)))
     return Content(
         window=window,
-        verdict=of_the_past(findings) or _without_problems(watched.seconds(window), totals),
+        verdict=of_the_past(findings) or _without_problems(index, window, watched, totals),
         about=seen,
         findings=listed,
         findings_note=f"{cut}Each is shown as it was at its worst, and its figures may count from "
@@ -147,7 +148,12 @@ def of_a_window(index: Index, window: Stretch, with_fleet: bool = True) -> Conte
     )
 
 
-def with_now(content: Content, now: Now) -> Content:
+def verdict_now(index: Index, now: Now) -> Verdict:
+    t = now.snapshot.end if now.snapshot else 0
+    return present.verdict_of(now, deaths(index, Stretch(t - LONGEST_PAUSE_S, t)))
+
+
+def with_now(index: Index, content: Content, now: Now) -> Content:
     s = now.snapshot and present.of_the_present(now.snapshot)
     fleet_now = []
     if s:
@@ -155,17 +161,22 @@ def with_now(content: Content, now: Now) -> Content:
         fleet_now = [tables.queues_of_a_snapshot(s), workers]
     return replace(
         content,
-        verdict=present.verdict_of(now),
+        verdict=verdict_now(index, now),
         about=present.summary(s) if s else "",
         alerts=now.worst_first,
         fleet_now=fleet_now,
     )
 
 
-def _without_problems(watched_s: float, totals: load.Totals) -> Verdict:
+def _without_problems(
+    index: Index, window: Stretch, watched: Watched, totals: load.Totals
+) -> Verdict:
     """It is never OK, which would need each visit to have accounted for everything."""
-    if not watched_s:
+    if not watched.seconds(window):
         return Verdict("warning", "Nothing was recorded in this window.", "Choose another time.")
+    if died := deaths(index, window):
+        text = f"In this window: {some(died)} died or froze. No warning or error was recorded."
+        return Verdict("info", text, present.AFTER_A_DEATH)
     step = (
         "" if totals.visits else "Queues and pools were not checked, since `doctor` made no visit."
     )
@@ -195,6 +206,7 @@ def _fan_out(
     if not totals.commands:
         return ""
     said = f"{_minutes(window)}, {counted(totals.commands, 'command')}"
+    said += ", counting probe's own," if totals.visits else ""
     if totals.commands == totals.commands_unknown:
         return f"{said} went to workers that are not known."
     said += (

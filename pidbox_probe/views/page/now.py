@@ -6,14 +6,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...findings import DETECTORS
-from ...findings.finding import SEVERITIES, Finding
+from ...findings.finding import SEVERITIES, Finding, Severity
 from ...findings.states import worker_log
 from ...fleet.snapshot import Snapshot
 from ...fleet.thresholds import DEPLOY_S, LONGEST_PAUSE_S
-from ...protocol.text import counted, timestamp
+from ...protocol.text import counted, period, some, timestamp
 from ...reports.verdict import Verdict, verdict
 from .. import checks
 
+AFTER_A_DEATH = "Read the log of each, and look for an out-of-memory kill."
 _ORDER = {detector.id: place for place, detector in enumerate(DETECTORS)}
 
 
@@ -59,30 +60,35 @@ def of_the_present(s: Snapshot) -> Snapshot:
     )
 
 
-def verdict_of(now: Now) -> Verdict:
-    """While the fleet cannot be seen, it is never OK."""
+def verdict_of(now: Now, died: list[str]) -> Verdict:
+    """It is never OK while the fleet cannot be seen, or if workers `died` a moment ago."""
+    worst: Severity = now.worst_first[0].severity if now.alerts else "info"
     if now.trouble:
-        is_error = any(one.severity == "error" for one in now.alerts)
-        return Verdict("error" if is_error else "warning", *now.trouble)
+        return Verdict("error" if worst == "error" else "warning", *now.trouble)
     if now.snapshot is None:
-        return Verdict("info", "The service has just started.", "Wait a few seconds.")
-    return verdict(of_the_present(now.snapshot), now.worst_first)
+        text = "The service has just started, and has not checked the fleet yet."
+        return Verdict(worst, text, "Wait a few seconds.")
+    found = verdict(of_the_present(now.snapshot), now.worst_first)
+    if found.is_all_clear and died:
+        text = f"{some(died)} died or froze in the last {period(LONGEST_PAUSE_S)}."
+        return Verdict("info", text, AFTER_A_DEATH)
+    return found
 
 
 def summary(s: Snapshot) -> str:
+    """What only a visit shows has the time of that visit."""
     levels = s.levels
-    said = [f"As of {timestamp(s.end)}:"]
+    said = []
+    if levels.workers is not None:
+        said.append(f"At {timestamp(s.end)[11:]}: {counted(levels.workers, 'worker')}")
+        if levels.busy_slots is not None:
+            slots = f" in {counted(levels.slots, 'slot')}" if levels.slots else ""
+            said[-1] += f", running {counted(levels.busy_slots, 'task')}{slots}"
     if s.visits.count:
         states = Counter(s.states.workers.get(name, "unknown") for name in s.real_workers)
-        listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-        said.append(f"{counted(states.total(), 'worker')}{f' ({listed})' if listed else ''}.")
-    else:
-        said.append(
-            "not known." if levels.workers is None else f"{counted(levels.workers, 'worker')}."
-        )
-    if levels.busy_slots is not None:
-        slots = f" in {counted(levels.slots, 'slot')}" if levels.slots else ""
-        said.append(f"{counted(levels.busy_slots, 'task')} running{slots}.")
-    if ready := [depth.ready for depth in levels.queues if depth.ready is not None]:
-        said.append(f"{sum(ready):,} waiting in {counted(len(ready), 'queue')}.")
-    return " ".join([*said, checks.in_brief(s, has_details=False)]).strip()
+        parts = [f"{count:,} {state}" for state, count in states.most_common()]
+        if ready := [depth.ready for depth in levels.queues if depth.ready is not None]:
+            parts.append(f"{counted(sum(ready), 'task')} waiting in {counted(len(ready), 'queue')}")
+        visited = timestamp(s.visits.first_t)[11:]
+        said.append(f"At the last visit, {visited}: {', '.join(parts) or 'no worker'}")
+    return " ".join([*(f"{one}." for one in said), checks.in_brief(s, has_details=False)]).strip()
