@@ -70,6 +70,8 @@ class Alerts(Listener):
         # When each cleared, and how many rises in a row it had had.
         self._cleared: Recent[str, tuple[float, int]] = Recent(MAX_REMEMBERED)
         self._blind_until_t = -inf
+        # The keys of the active alerts whose finding has been seen to end.
+        self.clearing: set[str] = set()
         fleet.subscribe(self)
 
     @property
@@ -123,6 +125,8 @@ class Alerts(Listener):
                 del self._active[key]
                 self._cleared[key] = (now, alert.rises)
                 transitions.append(Transition(now, "cleared", alert.shown))
+        absent = self._active.keys() - by_key.keys() if can_see else ()
+        self.clearing = {key for key in absent if not self._active[key].grace_s}
         return transitions
 
     def _on_present(self, finding: Finding, now: float, relabel_t: float) -> Transition | None:

@@ -77,7 +77,11 @@ class Present:
     def _show_alerts(self, snapshot: Snapshot | None) -> None:
         alerts = self._indexer.alerts
         dated = [
-            replace(one, episodes=(Episode(alerts.since_t(one.key) or one.first_seen, None),))
+            replace(
+                one,
+                active=one.key not in alerts.clearing,
+                episodes=(Episode(alerts.since_t(one.key) or one.first_seen, None),),
+            )
             for one in alerts.active
         ]
         self._judged = Now(snapshot, dated, None)

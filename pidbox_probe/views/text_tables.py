@@ -30,9 +30,9 @@ class TextTable(NamedTuple):
     rows: list[tuple[str, ...]]
     notes: tuple[str, ...] = ()
     words: int = 1
-    # For a page: where each row's first cell leads, such as ("call", ITS_ID), and the row's time.
+    # For a page: where each row leads, such as ("call", ITS_ID), and its first and last time.
     links: tuple[tuple[str, str] | None, ...] = ()
-    times: tuple[float, ...] = ()
+    times: tuple[tuple[float, float], ...] = ()
 
 
 def number(value: float | None) -> str:

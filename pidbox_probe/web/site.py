@@ -52,8 +52,10 @@ class Site:
         now = self.now() if self.now else None
         follows = now is not None and address.until is None
         shown = self._content(address, with_fleet=not follows)
+        named = (one for one in shown.findings if one.key == shown.verdict.finding)
+        cited = next((call for one in named for call in one.calls), "")
         served = render.Served(
-            calls=messages.live(self.index, shown.window, address.asked, follows),
+            calls=messages.live(self.index, shown.window, address.asked, follows, cited),
             is_live=now is not None,
             follows=follows,
             is_stale=bool(now and now.trouble),

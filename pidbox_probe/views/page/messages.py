@@ -81,8 +81,11 @@ def _most_telling(found: list[StoredCall]) -> StoredCall | None:
     )
 
 
-def live(index: Index, window: Stretch, asked: Asked, follows: bool) -> dict[str, Any]:
-    """One page of the list. If it `follows`, the latest call is drawn unless another is chosen."""
+def live(index: Index, window: Stretch, asked: Asked, follows: bool, cited: str) -> dict[str, Any]:
+    """One page of the list. Unless a call is chosen, the latest is drawn if it `follows`.
+
+    Otherwise that is the call that the verdict has `cited`, as long as the list is not narrowed.
+    """
     search = asked.search._replace(with_own=bool(asked.with_own))
     found, next_key = calls.page(index, window, search, asked.before, PAGE_CALLS)
     if asked.with_own is None and not (found or asked.before or any(search)):
@@ -90,8 +93,13 @@ def live(index: Index, window: Stretch, asked: Asked, follows: bool) -> dict[str
         found, next_key = calls.page(index, window, search, None, PAGE_CALLS)
     sets = _Sets(index)
     chosen = calls.by_id(index, asked.call) if asked.call else None
-    if not asked.call:
-        chosen = next(iter(found), None) if follows else _most_telling(found)
+    if follows and not asked.call:
+        chosen = next(iter(found), None)
+    elif not asked.call:
+        is_whole = not (asked.before or any(search._replace(with_own=False)))
+        evidence = calls.by_id(index, cited) if cited and is_whole else None
+        is_within = evidence and window.since <= evidence.t <= window.until
+        chosen = evidence if is_within else _most_telling(found)
     note = ""
     if next_key and len(found) < PAGE_CALLS:
         searched = f"{calls.MAX_SEARCHED:,} calls, back to {timestamp(next_key / calls.KEYS_PER_S)}"

@@ -235,10 +235,12 @@ def _levels(index: Index, window: Stretch) -> list[Row]:
 
     running = series("line", workers="workers")
     is_flat = len({one.workers for one in peaks}) == 1 and (peaks[0].workers or 0) <= MAX_LANES
+    backlog = series("dots", ready="ready", unacked="unacked")
+    has_tasks = any(one.ready or one.unacked for one in peaks)
     slots = series("line", busy_slots="busy", slots="all slots")
     return [
         Row("Workers running", series=[] if is_flat else running),
-        Row("Backlog in all queues", series=series("dots", ready="ready", unacked="unacked")),
+        Row("Backlog in all queues", series=backlog if has_tasks else []),
         Row("Slots", series=slots if any(one.busy_slots or one.slots for one in peaks) else []),
     ]
 
