@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from ..support.brokers import RabbitMQ
 from ..support.fleet import ALPHA, BETA
+from ..support.marks import on_redis_and_in_full_on_rabbitmq
 from ..support.serving import Served
 from ..support.waiting import until
 from ..views.browser import (  # noqa: F401
@@ -43,6 +44,7 @@ def gap_count(page):
     return page.evaluate("data.timeline.gaps.length")
 
 
+@on_redis_and_in_full_on_rabbitmq
 def test_a_night_of_troubles(broker, new_fleet, probe, browser):
     if hasattr(broker, "trace"):
         broker.trace()
@@ -140,6 +142,7 @@ def test_a_broker_restart_is_never_ok_and_leaves_a_gap(own_broker, new_fleet, pr
     shows(page, "[data-table=History] tr", "revoke")
 
 
+@pytest.mark.full
 def test_a_stretch_has_an_address_and_can_be_downloaded(redis, new_fleet, probe, browser):
     fleet = new_fleet(redis.url).start(ALPHA)
     served = serve(probe, redis.url)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ..support.fleet import ALPHA, BETA
-from ..support.marks import only_in_full
+from ..support.marks import on_redis_and_in_full_on_rabbitmq, only_in_full
 from ..support.serving import Served
 from ..support.waiting import until
 
@@ -46,6 +46,7 @@ def counts_as_the_recording(served, probe):
     return report
 
 
+@pytest.mark.parametrize("broker", ["vhost", *only_in_full("redis")], indirect=True)
 def test_after_a_kill_nothing_is_lost_or_doubled_and_the_alert_goes_on(broker, new_fleet, probe):
     fleet = new_fleet(broker.url).start(ALPHA, BETA)
     served = Served(probe, "-b", broker.url, "--watch", 2, "--rotate", "30kB")
@@ -84,6 +85,7 @@ def test_passive_sends_nothing(redis, new_fleet, probe):
     assert fleet.truth()[ALPHA]["received"] == 1
 
 
+@on_redis_and_in_full_on_rabbitmq
 def test_the_metrics_of_a_backlog(broker, new_fleet, probe):
     fleet = new_fleet(broker.url, worker_prefetch_multiplier=1, task_acks_late=True)
     fleet.start(ALPHA, pool="prefork", concurrency=2)
@@ -127,7 +129,7 @@ def test_a_damaged_index_is_rebuilt(damage, redis, new_fleet, probe):
     counts_as_the_recording(served, probe)
 
 
-@pytest.mark.parametrize("fault", ["killed", *only_in_full("index deleted", "frozen")])
+@pytest.mark.parametrize("fault", only_in_full("killed", "index deleted", "frozen"))
 def test_the_tap_does_not_depend_on_the_pages_process(fault, redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA)
     served = Served(probe, "-b", redis.url, "--passive")
@@ -207,6 +209,7 @@ def test_a_full_disk_is_a_gap_and_the_page_says_so(redis, new_fleet, probe):
     assert counts_as_the_recording(served, probe)["totals"]["gaps"] == 1
 
 
+@pytest.mark.full
 def test_with_a_past_to_show_it_serves_while_the_broker_is_down(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA)
     served = Served(probe, "-b", redis.url, "--passive")

@@ -228,6 +228,7 @@ def test_the_hoarding_finding_links_to_the_counts(view):
     assert "`" not in page.inner_text("body")
 
 
+@served_in_full
 def test_an_unknown_call_gets_a_notice_and_a_link_works_twice(view):
     page = view(a_frozen_pod, "#call=deadbeef")
     expect(shows(page, "#notice", "The call deadbeef is not")).to_be_in_viewport()
@@ -241,6 +242,7 @@ def test_an_unknown_call_gets_a_notice_and_a_link_works_twice(view):
         expect(page.locator("#chosen")).not_to_be_in_viewport()
 
 
+@served_in_full
 def test_the_documented_addresses(view):
     page = view(a_frozen_pod, "#search=REVOKE%20id-899")
     shows(page, "#matches", re.compile("^1 "))
