@@ -82,11 +82,12 @@ def _counts(bench, service, month):
 
 
 def _page_cpu_s(service, path):
-    """It includes what the process does anyway in that time."""
+    """It includes what the process does anyway. No two addresses are alike, so none is cached."""
     pid = service.pids()["page"]
     before = cpu_of(pid)
     for _ in range(REQUESTS):
-        service.get(path)
+        # Only a browser reads this parameter.
+        service.get(f"{path}&table={time.monotonic_ns()}")
     return (cpu_of(pid) - before) / REQUESTS
 
 
