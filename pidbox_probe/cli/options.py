@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ..calls import times
 from ..calls.selection import Selection
@@ -39,6 +40,16 @@ def size(text: str) -> int:
     if not match or not 1000 <= (value := float(match[1]) * _BYTES[match[2]]) < 10**15:
         raise click.BadParameter("give a size of 1kB or more, such as 500kB, 100MB or 2GB.")
     return int(value)
+
+
+def refuse(names: tuple[str, ...], why: str) -> None:
+    """If one of these parameters is on the command line."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = option.name or ""
+        if name in names and context.get_parameter_source(name) == ParameterSource.COMMANDLINE:
+            given = option.opts[-1] if isinstance(option, click.Option) else context.params[name]
+            raise click.UsageError(f"{given} {why}.")
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

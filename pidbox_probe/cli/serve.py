@@ -3,11 +3,11 @@
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from . import broker_options, http_options, options, password_file, signals
 from .http_options import Http
@@ -86,24 +86,16 @@ def command(
       probe serve captures/fleet.pcap
     """
     if broker is None:
-        _refuse(_OF_A_BROKER, "is for a broker, and cannot go with files")
+        options.refuse(_OF_A_BROKER, "is for a broker, and cannot go with files")
     elif rest["data"] is None:
         raise click.UsageError("give --data DIR, the folder for the recording.")
     elif rest["passive"]:
-        _refuse(_OF_VISITS, "is for visits, which --passive does not make")
+        options.refuse(_OF_VISITS, "is for visits, which --passive does not make")
     with signals.interrupting(), suppress(KeyboardInterrupt):
         if broker:
             _serve_broker(broker, http, strict_mask, **rest)
         else:
             _serve_files(files, http, strict_mask)
-
-
-def _refuse(names: tuple[str, ...], why: str) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        name = option.name or ""
-        if name in names and context.get_parameter_source(name) == ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{option.opts[-1]} {why}.")
 
 
 def _serve_files(files: tuple[str, ...], http: Http, strict_mask: bool) -> None:
@@ -142,13 +134,14 @@ def _serve_broker(
     keep_s: float,
     **plan: Any,
 ) -> None:
+    from ..brokers.tap import open_tap
     from ..files.recording import RecordingOptions
     from ..files.recording.parts import Retention
     from ..inquiry.doctor import Plan
     from ..protocol.text import plain
     from ..service import folder
     from ..service.live_process import PATIENCE_S, LiveProcess, Settings
-    from ..service.recorder import Recorder
+    from ..service.recorder import Recorder, Visits
     from ..views.output import LiveOutput
     from ..web.access import url_of
     from .watch import fleet_labels
@@ -181,11 +174,10 @@ def _serve_broker(
             watch_s=None if passive else watch_s,
         )
         url = url_of(listener)
+        named = [one for given in queues for one in given.split(",") if one]
         recorder = Recorder(
-            broker=broker,
-            monitor=monitor,
-            watch_s=settings.watch_s,
-            plan=Plan(queues=[one for given in queues for one in given.split(",") if one], **plan),
+            open_tap=partial(open_tap, broker, monitor=monitor, count_events=True),
+            visits=None if passive else Visits(broker, Plan(queues=named, **plan), watch_s),
             recording=recording,
             live=stack.enter_context(closing(LiveProcess(settings, listener, say))),
             say=say,

@@ -1,4 +1,4 @@
-"""The demo fleet and its scenes."""
+"""The demo fleet, its lessons and its playground."""
 
 LESSONS = {
     "fanout": "A ping is addressed to one of three workers. How many receive it?",
@@ -8,4 +8,9 @@ LESSONS = {
     "mingle": "What does a starting worker ask the others, and what does that cost?",
     "prefetch": "One worker with one slot meets six long tasks. How many does it take?",
     "stuck": "A worker answers a ping and takes no tasks. What gives it away?",
+    "revoke": "Who remembers a revoke, and why does a worker that starts later run the task?",
+    "twice": "Why does a task run twice? This one needs a broker: add -b URL.",
 }
+NEED_A_BROKER = frozenset({"twice"})
+_NAMES = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu"
+WORKERS = tuple(f"celery@{name}" for name in _NAMES.split())

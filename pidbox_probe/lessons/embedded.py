@@ -1,44 +1,149 @@
-"""kombu's filesystem transport, less two races that several processes would run into."""
+"""The embedded broker: a kombu transport in which a queue is a folder, and a message a file.
 
+kombu's own filesystem transport lets readers take files that are half written, and keeps the
+mailbox of a worker that has died. Here a temporary queue goes with its process, as on RabbitMQ.
+"""
+
+import json
 import os
+import shutil
 import time
+from contextlib import suppress
+from hashlib import blake2b
 from pathlib import Path
+from queue import Empty
 from typing import Any
+from uuid import uuid4
 
-from kombu.transport import filesystem
-from kombu.utils.json import dumps
+from kombu.transport import virtual
+from kombu.utils.json import dumps, loads
 
+DRIVER = "embedded"
 
-class Channel(filesystem.Channel):  # type: ignore[misc]
-    def _put(self, queue: str, payload: Any, **_: Any) -> None:
-        # kombu writes in place, so a reader may take a file that is still empty.
-        folder = Path(self.data_folder_out)
-        stem = f"{time.time_ns()}_{os.getpid()}"
-        draft = folder / stem
-        draft.write_text(dumps(payload))
-        draft.rename(folder / f"{stem}.{queue}.msg")
+# The routing key, its pattern and the queue.
+Binding = tuple[str, str | None, str]
 
 
-class Transport(filesystem.Transport):  # type: ignore[misc]
+def _place(folder: Path, kind: str, name: str) -> Path:
+    """A name may be long, and may hold a slash."""
+    return folder / kind / blake2b(name.encode(), digest_size=12).hexdigest()
+
+
+def _write(path: Path, text: str, folder: Path) -> None:
+    """Others see all of it or nothing. It is dropped if its place has gone."""
+    draft = folder / uuid4().hex
+    draft.write_text(text)
+    try:
+        draft.rename(path)
+    except FileNotFoundError:
+        draft.unlink()
+
+
+def _files(place: Path) -> list[Path]:
+    try:
+        return sorted(place.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def bindings(folder: Path, exchange: str) -> list[Binding]:
+    """It first removes the temporary queues of processes that have ended."""
+    found = []
+    for path in _files(_place(folder, "bindings", exchange)):
+        with suppress(FileNotFoundError):
+            key, pattern, queue, owner = json.loads(path.read_text())
+            if owner is None or _is_running(owner):
+                found.append((key, pattern, queue))
+            else:
+                path.unlink()
+                shutil.rmtree(_place(folder, "queues", queue), ignore_errors=True)
+    return found
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    supports_fanout = True
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._folder = Path(self.connection.client.transport_options["folder"])
+        self._temporary: set[str] = set()
+
+    def _queue(self, queue: str) -> Path:
+        return _place(self._folder, "queues", queue)
+
+    def _binding(self, exchange: str, key: str, queue: str) -> Path:
+        return _place(_place(self._folder, "bindings", exchange), "", f"{key} {queue}")
+
+    def _new_queue(self, queue: str, **options: Any) -> None:
+        self._queue(queue).mkdir(exist_ok=True)
+        if options.get("auto_delete") or options.get("exclusive"):
+            self._temporary.add(queue)
+
+    def _queue_bind(self, exchange: str, key: str, pattern: str | None, queue: str) -> None:
+        self.get_table(exchange)
+        self._new_queue(queue)
+        path = self._binding(exchange, key, queue)
+        path.parent.mkdir(exist_ok=True)
+        owner = os.getpid() if queue in self._temporary else None
+        _write(path, json.dumps([key, pattern, queue, owner]), self._folder)
+
+    def get_table(self, exchange: str) -> list[Binding]:
+        return bindings(self._folder, exchange)
+
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        name = f"{time.time_ns():020}-{uuid4().hex}"
+        _write(self._queue(queue) / name, dumps(message), self._folder)
+
+    def _put_fanout(self, exchange: str, message: Any, *_: Any, **__: Any) -> None:
+        for queue in {binding[2] for binding in self.get_table(exchange)}:
+            self._put(queue, message)
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        for path in _files(self._queue(queue)):
+            # Of several readers, the one that removes it has it.
+            with suppress(FileNotFoundError):
+                text = path.read_text()
+                path.unlink()
+                return loads(text)
+        raise Empty
+
+    def _size(self, queue: str) -> int:
+        return len(_files(self._queue(queue)))
+
+    def _purge(self, queue: str) -> int:
+        waiting = _files(self._queue(queue))
+        for path in waiting:
+            path.unlink(missing_ok=True)
+        return len(waiting)
+
+    def _delete(self, queue: str, exchange: str, key: str, *_: Any, **__: Any) -> None:
+        self._binding(exchange, key, queue).unlink(missing_ok=True)
+        shutil.rmtree(self._queue(queue), ignore_errors=True)
+
+
+class Transport(virtual.Transport):  # type: ignore[misc]
     Channel = Channel
+    implements = virtual.Transport.implements.extend(
+        exchange_type=frozenset({"direct", "topic", "fanout"})
+    )
+    driver_type = driver_name = DRIVER
+    polling_interval = 0.02
 
 
-def settings(folder: Path, exchanges: list[str]) -> dict[str, Any]:
+def settings(folder: Path) -> dict[str, Any]:
     """Prepares the folder, and returns Celery's settings for it."""
-    for name in ("messages", "control", "read"):
-        (folder / name).mkdir()
-    # Two processes that create an exchange's file at once lose a binding.
-    for exchange in exchanges:
-        (folder / "control" / f"{exchange}.exchange").write_text("[]")
+    for kind in ("queues", "bindings"):
+        (folder / kind).mkdir()
     return {
-        "broker_url": "filesystem://",
+        "broker_url": "memory://",
         "broker_transport": f"{__name__}:Transport",
-        "broker_transport_options": {
-            "data_folder_in": str(folder / "messages"),
-            "data_folder_out": str(folder / "messages"),
-            "control_folder": str(folder / "control"),
-            "store_processed": True,
-            "processed_folder": str(folder / "read"),
-            "polling_interval": 0.01,
-        },
+        "broker_transport_options": {"folder": str(folder)},
     }

@@ -1,48 +1,50 @@
 """A lesson's workers, a client that calls them, and a kombu consumer that taps them."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import kombu
-import msgspec
-from celery import Celery
 from kombu.exceptions import KombuError
 
 from ..errors import Lost, ProbeError
-from ..events import Delivery, Event, Mailbox, QueueDepth, Reply, Source, Undecoded, WorkerSeen
+from ..events import Event, Mailbox, QueueDepth, Source, WorkerSeen
 from ..protocol import names, pidbox
 from ..protocol.masking import mask_text
 from ..protocol.text import clip
 from . import worker
+from .app import make_app
+from .journal import Journal, TaskNews
 from .venue import Venue
 from .worker import SOURCE
 
 PATIENCE_S = 30.0
-_NOTED = msgspec.json.Decoder(Delivery | Reply | Undecoded | Mailbox | WorkerSeen)
 
 
 class Fleet:
-    def __init__(self, venue: Venue, folder: Path) -> None:
+    """Unless it `notes_copies`, its workers do not note the commands and gossip they get."""
+
+    def __init__(self, venue: Venue, folder: Path, notes_copies: bool = True) -> None:
         self.venue = venue
-        self._folder = folder
-        self.app = Celery("lesson", set_as_current=False, fixups=[])
-        self.app.conf.update(venue.settings)
+        self.folder = folder
+        self.app = make_app(venue.settings, folder)
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
         self.seen: list[Event] = []
-        # What the tap took from the exchange, as kombu gave it.
-        self.tapped: list[Any] = []
+        self.tasks: list[TaskNews] = []
+        # The last that the tap took from the exchange, as kombu gave it.
+        self.last_tapped: Any = None
         # The copies of heartbeats that workers received.
         self.gossip: list[WorkerSeen] = []
-        self._journal = folder / "journal"
-        self._read_bytes = 0
-        self._journal.touch()
+        self._notes_copies = notes_copies
+        self._journal = Journal(folder)
         self._failure: Exception | None = None
 
     @contextmanager
@@ -66,7 +68,7 @@ class Fleet:
         namespace = self.venue.namespace
 
         def on_message(message: Any) -> None:
-            self.tapped.append(message)
+            self.last_tapped = message
             self.seen.append(
                 pidbox.command(time.time(), SOURCE, namespace, worker.from_kombu(message))
             )
@@ -90,85 +92,120 @@ class Fleet:
     def until(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_S
         while True:
-            self._read_journal()
+            self.read_journal()
             if condition():
                 return
             for name, process in self.workers.items():
                 if process.poll() is not None:
-                    log = (self._folder / f"{name}.log").read_text(errors="replace")
-                    last = mask_text(log.strip().rpartition("\n")[2])
-                    raise ProbeError(f"the lesson's worker {name} ended: {clip(last, 200)}")
+                    raise ProbeError(f"the lesson's worker {name} ended: {self.last_words(name)}")
             if self._failure:
                 raise Lost(clip(str(self._failure), 160))
             if time.monotonic() > deadline:
                 raise ProbeError(f"gave up waiting for {what}. Is the machine overloaded?")
             time.sleep(0.02)
 
-    def _read_journal(self) -> None:
-        with self._journal.open("rb") as file:
-            file.seek(self._read_bytes)
-            whole, newline, _ = file.read().rpartition(b"\n")
-        self._read_bytes += len(whole + newline)
-        for event in _NOTED.decode_lines(whole):
-            (self.gossip if event.source == Source.GOSSIP else self.seen).append(event)
+    def last_words(self, name: str) -> str:
+        log = (self.folder / f"{name}.log").read_text(errors="replace")
+        return clip(mask_text(log.strip().rpartition("\n")[2]), 200)
+
+    def read_journal(self) -> None:
+        for news in self._journal.read():
+            if isinstance(news, TaskNews):
+                self.tasks.append(news)
+            elif isinstance(news, WorkerSeen) and news.source == Source.GOSSIP:
+                self.gossip.append(news)
+            elif news.source != Source.GOSSIP:
+                self.seen.append(news)
 
     def start(
         self,
         *workers: str,
         pool: str = "solo",
+        slots: int = 1,
         mingle: bool = False,
         gossip: bool = False,
         heartbeats: bool = False,
         **settings: Any,
     ) -> None:
-        flags = ["-P", pool, "-c", "1", *([] if mingle else ["--without-mingle"])]
+        flags = ["-P", pool, "-c", str(slots), *([] if mingle else ["--without-mingle"])]
         flags += [] if gossip else ["--without-gossip"]
         flags += ["--heartbeat-interval", "1"] if heartbeats else ["--without-heartbeat"]
         seen_before = len(self.seen)
         for name in workers:
-            with (self._folder / f"{name}.log").open("wb") as log:
-                # A session of its own keeps Ctrl-C away, so that the lesson ends it in order.
-                self.workers[name] = process = subprocess.Popen(
-                    [sys.executable, "-m", worker.__name__],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    cwd=self._folder,
-                    start_new_session=True,
-                )
-            # Not arguments, which anyone can read: the URL may hold a password.
-            orders = {
-                "name": name,
-                "folder": str(self._folder),
-                "flags": flags,
-                "settings": self.venue.settings | settings,
-            }
-            assert process.stdin
-            process.stdin.write(json.dumps(orders).encode() + b"\n")
-            process.stdin.flush()
-        self.until(lambda: self._ready(seen_before) >= set(workers), "the workers to start")
+            self.launch(name, flags, **settings)
+        self.wait_until_ready(*workers, since=seen_before)
+
+    def wait_until_ready(self, *workers: str, since: int = 0) -> None:
+        """`since` is a place in `seen`."""
+        self.until(lambda: self._ready(since) >= set(workers), "the workers to start")
+
+    def launch(self, name: str, flags: Sequence[str], **settings: Any) -> None:
+        """It does not wait. A later flag overrides an earlier one."""
+        settings = self.venue.settings | settings
+        with (self.folder / f"{name}.log").open("wb") as log:
+            # A group of its own keeps Ctrl-C away, so that it is ended in order. And if we are
+            # killed, the kernel wakes a frozen member of that group, which then ends itself.
+            self.workers[name] = process = subprocess.Popen(
+                [sys.executable, "-m", worker.__name__],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=os.environ | {"TMPDIR": str(self.folder)},
+                preexec_fn=os.setpgrp,
+            )
+        # Not arguments, which anyone can read: the URL may hold a password.
+        orders = {
+            "name": name,
+            "folder": str(self.folder),
+            "flags": ["-Q", settings["task_default_queue"], *flags],
+            "settings": settings,
+            "notes_copies": self._notes_copies,
+        }
+        assert process.stdin
+        process.stdin.write(json.dumps(orders).encode() + b"\n")
+        process.stdin.flush()
 
     def _ready(self, since: int) -> set[str]:
         return {event.worker for event in self.seen[since:] if isinstance(event, Mailbox)}
 
     def stop(self, *workers: str) -> None:
+        """As `kill -9` does, and with the children of each one's pool."""
         for name in workers:
-            with self.workers.pop(name) as process:
-                process.kill()
+            with self.workers.pop(name) as process, suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
-    def hold(self, count: int, queue: str) -> None:
+    def shut_down(self, *workers: str) -> None:
+        """Each first acknowledges the tasks that it has finished."""
+        for name in workers:
+            self.workers[name].terminate()
+        for name in workers:
+            with suppress(subprocess.TimeoutExpired):
+                self.workers[name].wait(PATIENCE_S)
+        self.stop(*workers)
+
+    def hold(self, count: int, queue: str, task_id: str | None = None) -> None:
         """Sends tasks that run until `release`."""
         for _ in range(count):
-            self.app.send_task("lesson.hold", queue=queue)
+            self.app.send_task("hold", queue=queue, task_id=task_id)
 
     def is_busy(self, name: str) -> bool:
-        return (self._folder / f"{name}.busy").exists()
+        """Whether it has started a task."""
+        return any(news.worker == name and news.what == "started" for news in self.tasks)
+
+    def fates(self, task_id: str, what: str) -> list[str]:
+        """The workers on which this happened to the task, in order."""
+        return [news.worker for news in self.tasks if (news.id, news.what) == (task_id, what)]
 
     def release(self) -> None:
-        (self._folder / "gate").touch()
+        (self.folder / "gate").touch()
+
+    def close_gate(self) -> None:
+        """Undoes `release`."""
+        (self.folder / "gate").unlink()
 
     def note_depth(self, queue: str) -> int:
         with self.app.connection() as connection:
-            declared = kombu.Queue(queue)(connection.default_channel).queue_declare()
+            declared = self.app.amqp.queues[queue](connection.default_channel).queue_declare()
         self.seen.append(QueueDepth(time.time(), SOURCE, queue, declared.message_count))
         return int(declared.message_count)

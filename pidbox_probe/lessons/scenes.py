@@ -9,12 +9,13 @@ from ..events import Command, Delivery, Event, Reply, WorkerSeen
 from ..inquiry.ping import ping
 from ..protocol import names
 from ..protocol.text import counted, duration, size, some
+from . import WORKERS as ALL_WORKERS
+from .revoke import revoke
 from .stage import Stage
 from .stuck import stuck
+from .twice import twice
 
-WORKERS = ALPHA, BETA, GAMMA, DELTA = tuple(
-    f"celery@{n}" for n in ("alpha", "beta", "gamma", "delta")
-)
+WORKERS = ALPHA, BETA, GAMMA, DELTA = ALL_WORKERS[:4]
 TIMEOUT_S = 10
 REVOKED_IDS = 2000
 TASKS = 6
@@ -51,7 +52,7 @@ def fanout(stage: Stage) -> None:
     answered = [reply.worker for reply in _only(Reply, events)]
     stage.say(f"{len(received)} received it, and {len(answered)} answered: {some(answered)}.")
     stage.ask("Why? This is the message, as the tap took it from the exchange:")
-    message = stage.fleet.tapped[-1]
+    message = stage.fleet.last_tapped
     body = message.decode()
     route = message.delivery_info
     stage.show(
@@ -106,14 +107,16 @@ def liveness(stage: Stage) -> None:
     _start(stage, *WORKERS)
     n = len(WORKERS)
     broker = stage.fleet.venue.broker
-    stage.ask(f"A liveness probe pings each of the {n} by name, once. How many deliveries is that?")
+    stage.ask(
+        f"A liveness check pings each of the {n} workers by name. How many deliveries is that?"
+    )
     for worker in WORKERS:
         _ping(stage, worker)
     events = stage.observe(n, n * n, n)
     stage.say(
         f"{len(_only(Command, events))} pings made {_deliveries(events)}: N workers make N x N. A "
         "discard is cheap, though. Below thousands of workers, starting `celery inspect` for each "
-        "probe costs far more than the fan-out."
+        "check costs far more than the fan-out."
     )
     remedy = "`probe ping WORKER` writes straight to one worker's mailbox queue"
     if not broker or broker.transport != "rabbitmq":
@@ -139,7 +142,7 @@ def gossip(stage: Stage) -> None:
     fleet.start(GAMMA, DELTA, gossip=True, heartbeats=True)
     stage.say(
         f"{_round_of_heartbeats(stage, 4)}: N workers make N x N. By default there is a round "
-        "every 2 s, so 140 idle workers make 9,800 deliveries a second."
+        "every 2 s, so 140 idle workers make 9,800 deliveries per second."
     )
     stage.ask("All four start again, with --without-gossip on their command line. How many now?")
     fleet.stop(*WORKERS)
@@ -203,7 +206,7 @@ def prefetch(stage: Stage) -> None:
         f"Again, with {TASKS} new tasks, task_acks_late on, and a worker_prefetch_multiplier of 1. "
         "How many now?"
     )
-    active, reserved, ready = _take_tasks(stage, BETA, "fixed", fix)
+    active, reserved, ready = _take_tasks(stage, BETA, "other", fix)
     stage.say(
         f"With the fix: {active} active, {reserved} reserved, {ready} ready, which any worker can "
         "take. Use late acks only for tasks that are safe to run twice, and that end before the "
@@ -236,5 +239,6 @@ def _take_tasks(stage: Stage, worker: str, which: str, settings: dict[str, Any])
 
 
 SCENES: dict[str, Callable[[Stage], None]] = {
-    scene.__name__: scene for scene in (fanout, replies, liveness, gossip, mingle, prefetch, stuck)
+    scene.__name__: scene
+    for scene in (fanout, replies, liveness, gossip, mingle, prefetch, stuck, revoke, twice)
 }

@@ -10,6 +10,7 @@ from ..pipeline import Pipeline, Result
 from ..views.lines import TextLines
 from ..views.output import Output
 from ..views.terminal import TerminalText
+from . import embedded
 from .fleet import Fleet
 from .worker import SOURCE
 
@@ -31,7 +32,7 @@ class Stage:
         where = (
             (broker.transport, str(broker.endpoints[0]))
             if broker
-            else ("filesystem", "the embedded broker")
+            else (embedded.DRIVER, "the embedded broker")
         )
         coverage = Coverage(t, SOURCE, True, "observed", "complete", ("tap", "the workers"))
         self._pipeline.feed([Started(t, SOURCE, *where, venue.namespace), coverage])

@@ -26,14 +26,14 @@ QUESTIONS: dict[str, dict[str, object]] = {
 
 def stuck(stage: Stage) -> None:
     fleet = stage.fleet
-    queues = {STUCK: fleet.venue.queue("tasks"), LIMITED: fleet.venue.queue("fixed")}
+    queues = {STUCK: fleet.venue.queue("tasks"), LIMITED: fleet.venue.queue("other")}
     stage.say(f"Starting 2 real Celery workers, each with a queue: {STUCK}, {LIMITED}.", "dim")
     # The tasks end at once.
     fleet.release()
     for worker, queue in queues.items():
         fleet.start(worker, pool="threads", task_default_queue=queue, imports=[faults.__name__])
     _call(stage, STUCK, "lose_consumer")
-    _call(stage, LIMITED, "rate_limit", task_name="lesson.hold", rate_limit="1/h")
+    _call(stage, LIMITED, "rate_limit", task_name="hold", rate_limit="1/h")
     for queue in queues.values():
         fleet.hold(TASKS, queue)
     fleet.until(lambda: fleet.is_busy(LIMITED), "a task to start")
@@ -54,7 +54,7 @@ def stuck(stage: Stage) -> None:
         f"{len(passed)} of 2 passed. A ping goes to a worker's mailbox, and tasks come through "
         "another consumer. Both workers run nothing while tasks wait."
     )
-    stage.ask("What tells them apart? This is what `probe doctor` makes of a second look:")
+    stage.ask("How can you tell them apart? `probe doctor` looks again after a few seconds:")
     time.sleep(SECOND_LOOK_AFTER_S)
     second = _look(stage, queues)
     found = rules.faults(first, second)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from ..brokers.settings import BrokerSettings, checked, from_url
 from ..errors import ProbeError
 from ..protocol import names
-from . import embedded
+from . import WORKERS, embedded
 
-QUEUES = ("tasks", "fixed")
+QUEUES = ("tasks", "other")
 
 
 class Venue(NamedTuple):
@@ -27,7 +27,7 @@ class Venue(NamedTuple):
 
 
 @contextmanager
-def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Iterator[Venue]:
+def open_venue(url: str | None, folder: Path) -> Iterator[Venue]:
     namespace = f"probe-lesson-{uuid.uuid4().hex[:8]}" if url else "celery"
     queues = [f"{namespace}.{which}" for which in QUEUES]
     events = f"{namespace}.events"
@@ -37,17 +37,25 @@ def open_venue(url: str | None, folder: Path, workers: tuple[str, ...]) -> Itera
         "event_exchange": events,
         "event_queue_prefix": events,
         "task_default_queue": queues[0],
+        # No other queue can be named, since it might be that of a real fleet.
+        "task_queues": {queue: {"exchange": queue, "routing_key": queue} for queue in queues},
+        "task_create_missing_queues": False,
         "broker_connection_retry_on_startup": False,
     }
     if not url:
-        yield Venue(namespace, settings | embedded.settings(folder, exchanges), None)
+        yield Venue(namespace, settings | embedded.settings(folder), None)
         return
-    broker = checked(replace(from_url(url), namespace=namespace))
+    broker = checked(
+        replace(
+            from_url(url), namespace=namespace, event_exchange=events, event_queue_prefix=events
+        )
+    )
+    broker = replace(broker, queues=tuple(queues))
     if broker.transport == "redis":
         # Without a prefix, `unacked` is shared, and our workers would requeue a fleet's tasks.
         broker = replace(broker, options={"global_keyprefix": f"{namespace}:"})
     settings |= {"broker_url": url, "broker_transport_options": broker.options}
-    queues += [names.mailbox(worker, namespace) for worker in workers]
+    queues += [names.mailbox(worker, namespace) for worker in WORKERS]
     # Done first too, as the check that it can be done at the end.
     _remove(broker, queues, exchanges)
     try:

@@ -1,28 +1,34 @@
-"""A lesson's Celery worker. It notes the commands, replies and heartbeats that pass it.
+"""A lesson's Celery worker. It notes the commands, replies, heartbeats and tasks that pass it.
 
 Run as `python -m pidbox_probe.lessons.worker`. It reads its orders from standard input, and ends
 when that closes, so it cannot outlive the lesson.
 """
 
 import json
+import logging
 import os
+import signal
 import sys
 import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from celery import Celery, signals
+from celery import signals
 from celery.events.dispatcher import EventDispatcher
+from celery.worker.consumer import Consumer
 from celery.worker.consumer.gossip import Gossip
 from celery.worker.consumer.mingle import Mingle
-from kombu import serialization
+from kombu import Producer, serialization
 from kombu.pidbox import Node
 
-from ..events import Command, Delivery, Event, Mailbox, Source
+from ..events import Command, Delivery, Mailbox, Source
 from ..protocol import celeryev, pidbox
 from ..protocol.messages import Message
+from . import embedded
+from .app import make_app
+from .journal import Journal, TaskNews
 
 SOURCE = Source.LESSON
 
@@ -32,15 +38,10 @@ def from_kombu(message: Any) -> Message:
     return Message(body, message.content_type, message.headers)
 
 
-def _observe(name: str, namespace: str, journal: Path) -> None:
-    def note(event: Event | None) -> None:
-        if event is None:
-            return
-        with journal.open("ab", buffering=0) as file:
-            file.write(msgspec.json.encode(event) + b"\n")
-
+def _observe(name: str, namespace: str, journal: Journal, notes_copies: bool) -> None:
+    note = journal.note
     receive = Node.handle_message
-    reply = Node.reply
+    send = Producer.publish
     publish = EventDispatcher._publish
     hear = Gossip.on_message
 
@@ -52,11 +53,13 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
             note(Delivery(seen.t, SOURCE, name, seen))
         return receive(node, body, message)
 
-    def on_reply(node: Any, data: Any, **route: Any) -> None:
-        content_type, _, text = serialization.dumps(data, "json")
-        message = Message(text.encode(), content_type, {"ticket": route["ticket"]})
-        note(pidbox.reply(time.time(), SOURCE, namespace, message))
-        reply(node, data, **route)
+    def on_send(producer: Any, body: Any, *args: Any, **kwargs: Any) -> Any:
+        # Only a reply has its ticket in a header.
+        if "ticket" in (headers := kwargs.get("headers") or {}):
+            content_type, _, text = serialization.dumps(body, "json")
+            message = Message(text.encode(), content_type, headers)
+            note(pidbox.reply(time.time(), SOURCE, namespace, message))
+        return send(producer, body, *args, **kwargs)
 
     def on_publish(dispatcher: Any, event: Any, *args: Any, **kwargs: Any) -> Any:
         content_type, _, text = serialization.dumps(event, "json")
@@ -72,36 +75,65 @@ def _observe(name: str, namespace: str, journal: Path) -> None:
         # On Redis a worker subscribes only in its event loop, which also runs this timer.
         sender.timer.call_after(0.2, lambda: note(Mailbox(time.time(), SOURCE, name, exists=True)))
 
-    Node.handle_message = on_receive
-    Node.reply = on_reply
+    if notes_copies:
+        Node.handle_message = on_receive
+        Gossip.on_message = on_gossip
+    Producer.publish = on_send
     EventDispatcher._publish = on_publish
-    Gossip.on_message = on_gossip
     signals.worker_ready.connect(on_ready, weak=False)
+
+
+def _observe_tasks(name: str, journal: Journal) -> None:
+    def on_start(task_id: str, task: Any, **_: Any) -> None:
+        journal.note(TaskNews(name, "started", task.name, task_id))
+
+    def on_end(task_id: str, task: Any, state: str, **_: Any) -> None:
+        journal.note(
+            TaskNews(name, "finished" if state == "SUCCESS" else "failed", task.name, task_id)
+        )
+
+    def on_revoked(sender: Any, request: Any, **_: Any) -> None:
+        journal.note(TaskNews(name, "was revoked", sender.name, request.id))
+
+    signals.task_prerun.connect(on_start, weak=False)
+    signals.task_postrun.connect(on_end, weak=False)
+    signals.task_revoked.connect(on_revoked, weak=False)
+
+
+def _keep_to_own_queues(queues: Collection[str]) -> None:
+    """On a shared broker, `add_consumer` could otherwise make it discard a real fleet's tasks."""
+    add = Consumer.add_task_queue
+
+    def add_if_own(consumer: Any, queue: str, *_: Any, **__: Any) -> None:
+        if queue in queues:
+            add(consumer, queue)
+        else:
+            logging.getLogger(__name__).error("%s is not one of this fleet's queues", queue)
+
+    Consumer.add_task_queue = add_if_own
 
 
 def _end_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    # With the children of its pool.
+    os.killpg(0, signal.SIGKILL)
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
+    line = sys.stdin.readline()
+    if not line:
+        return
+    orders = json.loads(line)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     name = orders["name"]
     folder = Path(orders["folder"])
-    # With DJANGO_SETTINGS_MODULE set, Celery's fixup would load the user's project.
-    app = Celery("lesson", fixups=[])
-    app.conf.update(orders["settings"])
-
-    def hold() -> None:
-        (folder / f"{name}.busy").touch()
-        while not (folder / "gate").exists():
-            time.sleep(0.02)
-
-    app.task(name="lesson.hold")(hold)
+    app = make_app(orders["settings"], folder)
     for step in (Mingle, Gossip):
-        step.compatible_transports |= {app.connection().transport.driver_type}
-    _observe(name, app.conf.control_exchange, folder / "journal")
+        step.compatible_transports |= {embedded.DRIVER}
+    journal = Journal(folder)
+    _observe(name, app.conf.control_exchange, journal, orders["notes_copies"])
+    _observe_tasks(name, journal)
+    _keep_to_own_queues(orders["settings"]["task_queues"])
     app.worker_main(["worker", "-n", name, *orders["flags"]])
 
 

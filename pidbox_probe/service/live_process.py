@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     access: Access
     strict_mask: bool
     watch_s: float | None
+    # Whether each alert and each change in what can be seen gets a line on standard error.
+    logs_news: bool = True
     listener: int = -1
     start: Position = START
 

@@ -35,7 +35,7 @@ class Present:
         self._indexer = indexer
         self._watch = indexer.pipeline.fleet.watch
         self._watch_s = settings.watch_s
-        self._say = say
+        self._say = say if settings.logs_news else lambda _: None
         self.metrics = Metrics(settings.labels)
         self.pulse = Pulse(time.time())
         # Until when the recording has been read, and how long the reader now rests.

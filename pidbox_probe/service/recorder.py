@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..brokers.settings import BrokerSettings
-from ..brokers.tap import open_tap
+from ..brokers.tap import Tap
 from ..errors import CannotRecord, Lost, ProbeError
 from ..events import Event, Note, Source
 from ..files.recording import RecordingOptions
@@ -19,22 +20,30 @@ from ..protocol.masking import mask_text
 from .live_process import PULSE_S, LiveProcess
 
 
+class Visits(NamedTuple):
+    broker: BrokerSettings
+    plan: Plan
+    every_s: float
+
+
 class _Stopped(Exception):
     pass
 
 
 @dataclass
 class Recorder:
-    """With no `watch_s`, it sends nothing. `on_serving` is called once the page can be opened."""
+    """With no `visits`, it sends nothing. `on_serving` is called once the page can be opened.
 
-    broker: BrokerSettings
-    monitor: bool
-    watch_s: float | None
-    plan: Plan
+    `more_events` is asked after each batch, for what the tap cannot see.
+    """
+
+    open_tap: Callable[[], Tap]
+    visits: Visits | None
     recording: RecordingOptions
     live: LiveProcess
     say: Callable[[str], object]
     on_serving: Callable[[], object]
+    more_events: Callable[[], list[Event]] = list
 
     def __post_init__(self) -> None:
         path = self.recording.path
@@ -81,15 +90,16 @@ class Recorder:
 
     def _watch(self) -> None:
         pipeline = Pipeline(strict_mask=self.recording.strict_mask)
-        plan = replace(self.plan, remembered=last_workers(self.recording.path))
-        tap = open_tap(self.broker, monitor=self.monitor, count_events=True)
-        first = tap.start(roll_call="full" if self.watch_s else "as needed")
+        tap = self.open_tap()
+        first = tap.start(roll_call="full" if self.visits else "as needed")
         sink: Callable[[list[Event]], object] = pipeline.feed
         with ExitStack() as stack:
             stack.callback(tap.abandon)
             rounds = None
-            if self.watch_s:
-                rounds = Rounds(self.broker, tap, plan, pipeline, self.watch_s, persists=True)
+            if self.visits:
+                broker, plan, every_s = self.visits
+                plan = replace(plan, remembered=last_workers(self.recording.path))
+                rounds = Rounds(broker, tap, plan, pipeline, every_s, persists=True)
                 stack.callback(rounds.close)
                 sink = rounds.take
             writer = pipeline.recording = stack.enter_context(closing(self.recording.open()))
@@ -119,3 +129,5 @@ class Recorder:
             self.live.close()
             raise CannotRecord("", "it was moved or deleted")
         self.live.pulse(pipeline.recording)
+        if more := self.more_events():
+            pipeline.feed(more)

@@ -1,14 +1,14 @@
-import contextlib
 import os
+import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from ..support.marks import only_in_full
 from ..support.probe import counts
 from ..support.waiting import until
+from .conftest import processes
 
 OUTCOMES = {
     "fanout": ["3 received it, and 1 answered: celery@alpha", "routing key ''"],
@@ -18,22 +18,13 @@ OUTCOMES = {
     "mingle": ["2 peers each sent their whole list of 2,000 revoked ids"],
     "prefetch": ["1 active, 4 reserved, 1 ready", "1 active, 0 reserved, 5 ready"],
     "stuck": ["2 of 2 passed", "celery@alpha is not-consuming", "celery@beta passes, since a rate"],
+    "revoke": [
+        "in their memory: celery@alpha, celery@beta.",
+        "received it, and discarded it",
+        "know of it now: celery@alpha, celery@beta, celery@gamma.",
+        "celery@delta ran it",
+    ],
 }
-
-
-@pytest.fixture
-def env(tmp_path):
-    (tmp_path / "temp").mkdir()
-    return {**os.environ, "TMPDIR": str(tmp_path / "temp")}
-
-
-def processes(env):
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if f"TMPDIR={env['TMPDIR']}".encode() in (folder / "environ").read_bytes():
-                found.append(folder.name)
-    return found
 
 
 def check(lesson, output):
@@ -45,7 +36,7 @@ def lessons(*quick):
     return [*quick, *only_in_full(*(name for name in OUTCOMES if name not in quick))]
 
 
-@pytest.mark.parametrize("lesson", lessons("fanout", "replies", "prefetch", "stuck"))
+@pytest.mark.parametrize("lesson", lessons("fanout", "replies", "stuck", "revoke"))
 def test_a_lesson_on_the_embedded_broker(lesson, env, probe):
     assert lesson in probe("demo", "--list").stdout
     check(lesson, probe("demo", lesson, env=env).stdout)
@@ -70,6 +61,13 @@ def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet
     assert ("4 pings made 4 deliveries" in output) == (lesson == "liveness" and not is_redis)
     until(lambda: state() == before, "the lesson's names to go", timeout=10)
     assert broker.ready("celery") == 2
+
+
+@pytest.mark.full
+def test_the_lesson_on_tasks_that_run_twice(broker, probe):
+    said = " ".join(probe("demo", "twice", "-b", broker.url).stdout.split())
+    by_timeout = ["2"] if broker.url.startswith("redis") else []
+    assert re.findall(r"It started (\d)", said) == ["1", "2", *by_timeout]
 
 
 def test_it_ignores_the_environments_broker_and_records(redis, new_fleet, probe):

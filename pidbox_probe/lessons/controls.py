@@ -1,0 +1,156 @@
+"""What a student can type into the playground's terminal."""
+
+import os
+import shlex
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..errors import ProbeError
+from ..protocol.text import clip, counted
+from . import WORKERS
+from .app import SLOW_S
+from .fleet import Fleet
+from .venue import QUEUES
+
+SLOTS = 2
+MAX_TASKS = 1000
+TASKS = ("short", "slow", "failing")
+HELP = f"""\
+add [NAME] [FLAGS]   start a worker, with any of Celery's flags: add delta --without-mingle
+stop NAME            shut it down, as a deploy does
+kill NAME            end it at once, as kill -9 does
+freeze NAME          pause its process. To undo that: thaw NAME
+send TASK [COUNT]    send short, slow ({SLOW_S} s) or failing tasks. Add "other" for a second queue
+workers              list the workers
+quit                 end the playground, as Ctrl-C does"""
+# With these a worker would outlive the playground, or leave the name that it is known by.
+_REFUSED_FLAGS = ("-D", "--detach", "-n", "--hostname")
+
+
+def _full_name(given: str) -> str:
+    name = given if "@" in given else f"celery@{given}"
+    if name not in WORKERS:
+        known = ", ".join(one.partition("@")[2] for one in WORKERS)
+        raise ProbeError(f"A worker's name is one of these: {known}.")
+    return name
+
+
+class Controls:
+    """Each command returns what to tell the student, or raises `ProbeError` with that."""
+
+    def __init__(self, fleet: Fleet, quit: Callable[[], object]) -> None:
+        self._fleet = fleet
+        self._quit = quit
+        self._flags: dict[str, list[str]] = {}
+        self._frozen: set[str] = set()
+
+    def run(self, line: str) -> str:
+        try:
+            verb, *words = shlex.split(line, comments=True) or [""]
+        except ValueError as error:
+            return f"{error}."
+        commands: dict[str, Callable[[list[str]], str]] = {
+            "": lambda _: "",
+            "help": lambda _: HELP,
+            "add": self.add,
+            "stop": self._stop,
+            "kill": self._kill,
+            "freeze": self._freeze,
+            "thaw": self._thaw,
+            "send": self._send,
+            "workers": self._list,
+            "quit": self._end,
+            "exit": self._end,
+        }
+        if verb in ("celery", "python", "probe", "source"):
+            return "Run that in your second terminal. To see what you can type here: help"
+        if verb not in commands:
+            return f"There is no command '{clip(verb, 40)}'. To list them: help"
+        try:
+            return commands[verb](words)
+        except ProbeError as error:
+            return str(error)
+
+    def add(self, words: list[str]) -> str:
+        running = self._fleet.workers
+        has_name = bool(words) and not words[0].startswith("-")
+        name = (
+            _full_name(words[0]) if has_name else next((n for n in WORKERS if n not in running), "")
+        )
+        if not name:
+            raise ProbeError(f"The playground has room for {len(WORKERS)} workers.")
+        if name in running:
+            raise ProbeError(f"{name} runs already. Stop or kill it first.")
+        flags = words[has_name:]
+        if refused := next((one for one in flags if one.startswith(_REFUSED_FLAGS)), None):
+            raise ProbeError(f"The playground cannot keep track of a worker with {refused}.")
+        self._flags[name] = flags
+        self._frozen.discard(name)
+        # On the embedded broker, only a thread pool answers while all its slots are busy.
+        self._fleet.launch(name, ["-P", "threads", "-c", str(SLOTS), *self._with_queues(flags)])
+        return f"Starting {name}."
+
+    def _with_queues(self, flags: list[str]) -> list[str]:
+        """With the full names of the queues that -Q names."""
+        queue = self._fleet.venue.queue
+        return [
+            ",".join(queue(one) if one in QUEUES else one for one in word.split(","))
+            if before in ("-Q", "--queues")
+            else word
+            for before, word in zip(["", *flags], flags, strict=False)
+        ]
+
+    def _running(self, words: list[str]) -> str:
+        if len(words) != 1:
+            raise ProbeError("Name one worker, such as alpha.")
+        if (name := _full_name(words[0])) not in self._fleet.workers:
+            raise ProbeError(f"{name} does not run. To list those that do: workers")
+        return name
+
+    def _signal(self, name: str, number: int) -> None:
+        # It may have ended just now.
+        with suppress(ProcessLookupError):
+            os.killpg(self._fleet.workers[name].pid, number)
+
+    def _stop(self, words: list[str]) -> str:
+        name = self._running(words)
+        self._fleet.workers[name].terminate()
+        once = "once you thaw it" if name in self._frozen else "once its running tasks have ended"
+        return f"{name} will stop {once}."
+
+    def _kill(self, words: list[str]) -> str:
+        self._signal(self._running(words), signal.SIGKILL)
+        return ""
+
+    def _freeze(self, words: list[str]) -> str:
+        self._signal(name := self._running(words), signal.SIGSTOP)
+        self._frozen.add(name)
+        return f"{name} is frozen. Its mailbox still gets every command."
+
+    def _thaw(self, words: list[str]) -> str:
+        self._signal(name := self._running(words), signal.SIGCONT)
+        self._frozen.discard(name)
+        return f"{name} runs again."
+
+    def _send(self, words: list[str]) -> str:
+        queue = words.pop() if words and words[-1] in QUEUES else QUEUES[0]
+        task, count, *rest = [*words, "1"] if len(words) == 1 else words or ["", ""]
+        if task not in TASKS or rest or not (count.isdecimal() and 0 < int(count) <= MAX_TASKS):
+            raise ProbeError(f"Give short, slow or failing, and up to {MAX_TASKS:,}: send slow 3")
+        app = self._fleet.app
+        ids = [
+            app.send_task(task, queue=self._fleet.venue.queue(queue)).id for _ in range(int(count))
+        ]
+        return f"Sent {counted(len(ids), f'{task} task')}. The last has the id {ids[-1]}"
+
+    def _list(self, _: list[str]) -> str:
+        lines = (
+            " ".join([name, *self._flags[name], *(["(frozen)"] if name in self._frozen else [])])
+            for name in sorted(self._fleet.workers)
+        )
+        return "\n".join(lines) or "No worker runs. To start one: add"
+
+    def _end(self, _: list[str]) -> str:
+        self._quit()
+        return ""
