@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .support.brokers import RabbitMQ, Redis, make_certificates
+from .support.brokers import RABBITMQ, RabbitMQ, Redis, make_certificates
 from .support.fleet import Fleet
 from .support.probe import Probe
 from .support.proxy import Proxy
@@ -33,10 +33,10 @@ def rabbitmq(tmp_path_factory, certificates):
     """Starts each major version when it is first asked for."""
     servers = {}
 
-    def get(major="4"):
-        if major not in servers:
-            servers[major] = RabbitMQ(major, tmp_path_factory.mktemp("rabbitmq"), certificates)
-        return servers[major]
+    def get(major="any"):
+        if (key := RABBITMQ[major]) not in servers:
+            servers[key] = RabbitMQ(major, tmp_path_factory.mktemp("rabbitmq"), certificates)
+        return servers[key]
 
     yield get
     for server in servers.values():
@@ -45,7 +45,7 @@ def rabbitmq(tmp_path_factory, certificates):
 
 @pytest.fixture
 def vhost(request, rabbitmq):
-    one = rabbitmq(getattr(request, "param", "4")).vhost()
+    one = rabbitmq(getattr(request, "param", "any")).vhost()
     yield one
     one.remove()
 

@@ -201,7 +201,7 @@ def test_a_part_that_cannot_be_compressed_stays(path, monkeypatch):
         (lambda _: b"my notes", {}, "not a capture"),
         (gzip.compress, {}, "compressed"),
         (lambda data: data.replace(b'"version":1', b'"version":2'), {}, "Upgrade"),
-        (bytes, {"strict_mask": False}, "is a strict recording"),
+        (bytes, {"strict_mask": False}, "is marked as strictly masked"),
     ],
 )
 def test_what_cannot_be_continued_is_left_alone(change, options, cause, path):

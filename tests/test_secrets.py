@@ -172,7 +172,7 @@ def test_the_part_after_an_upgrade_is_strict(tmp_path):
         writer.write([*watch(planted.story())])
     assert (tmp_path / "out.0001").read_bytes().startswith(OLD.read_bytes())
     assert b"strict_rules" in path.read_bytes()
-    with pytest.raises(ProbeError, match="safer than it is"):
+    with pytest.raises(ProbeError, match="free text cannot be added"):
         Writer(path, append=True, strict_mask=False)
 
 

@@ -21,22 +21,22 @@ class Remedy(NamedTuple):
     saves: bool = True
 
 
-NONE = Remedy("-", "No change is worth making.", "Nothing.", saves=False)
+NONE = Remedy("-", "No change is needed.", "Nothing.", saves=False)
 _GOSSIP = Remedy(
     "--without-gossip",
     "Add --without-gossip to your workers' command line.",
-    "Workers no longer log each other's missed heartbeats and clock drift, or hold elections. "
-    "Flower does not need gossip.",
+    "Workers no longer log each other's missed heartbeats or clock drift, and cannot hold "
+    "elections. Flower does not need gossip.",
 )
 _HEARTBEATS = Remedy(
     f"--heartbeat-interval {SLOW_HEARTBEAT_S}",
     f"Add --heartbeat-interval {SLOW_HEARTBEAT_S} to your workers' command line.",
-    f"Monitors take about {2 * SLOW_HEARTBEAT_S} s to notice that a worker has died.",
+    f"Monitors need about {2 * SLOW_HEARTBEAT_S} s to notice that a worker has died.",
 )
 _NO_TASK_EVENTS = "Flower and exporters no longer show tasks, their states or their run times."
 _STOP_TASK_EVENTS = (
     "take -E off your workers' command line, and turn off worker_send_task_events and "
-    "task_send_sent_event. A worker that has no -E stops at once if you call "
+    "task_send_sent_event. To stop the events now on workers without -E, call "
     "control.disable_events() on your own app."
 )
 _TASK_EVENTS = Remedy(
@@ -102,7 +102,7 @@ def mingle(s: Snapshot) -> Remedy:
 def direct_checks(s: Snapshot) -> Remedy:
     return Remedy(
         "probe ping",
-        f"`probe ping` reaches one worker alone. {steps.liveness_check(s)}",
+        f"`probe ping` reaches only the worker that it names. {steps.liveness_check(s)}",
         "Nothing, but pidbox-probe-slim must be in the worker's image.",
     )
 
@@ -110,7 +110,8 @@ def direct_checks(s: Snapshot) -> Remedy:
 def fewer_checks(s: Snapshot) -> Remedy:
     return Remedy(
         "check half as often",
-        f"Double the period of the checks. Each must name its worker. {steps.liveness_check(s)}",
+        "Run the liveness checks half as often. Each must name its worker. "
+        f"{steps.liveness_check(s)}",
         "A worker that hangs is noticed up to twice as late.",
     )
 
@@ -118,7 +119,7 @@ def fewer_checks(s: Snapshot) -> Remedy:
 def polling(callers: Collection[str]) -> Remedy:
     flower = "Add --enable_events=false to Flower's flags."
     no_events = "Flower shows tasks only of workers that run with -E."
-    halve = "Double the period of what polls, such as an exporter's scrape interval."
+    halve = "Poll half as often: for an exporter, double its scrape interval."
     stale = "Its figures are up to twice as old."
     if FLOWER not in callers:
         return Remedy("poll half as often", halve, stale)

@@ -15,8 +15,9 @@ OWN_QUEUE = (
     "queue. Only then add a route for {tasks} to your task_routes."
 )
 RAISE_ACK_TIMEOUT = (
-    "Raise RabbitMQ's consumer_timeout above the longest time that a message stays unacked: its "
-    "ETA, its wait in the consumer and, with late acks, its run. Or keep ETAs short."
+    "Raise RabbitMQ's consumer_timeout above the longest time that a task stays unacked, or keep "
+    "ETAs short. That time includes its ETA, its wait in the worker and, with late acks, its run "
+    "time."
 )
 _ANSWERING_POOLS = (worker_flags.PREFORK, THREADS)
 
@@ -58,13 +59,13 @@ def liveness_check(s: Snapshot, *flags: str) -> str:
     ping = shell("probe", "ping", name, *flags, "--timeout", "10")
     check = shell("sh", "-c", f"timeout 50 {ping}; test $? -ne 1")
     words = (
-        "Try this line where each kind of worker runs. If it prints a pong, make it the liveness "
-        "check, with a timeout of 60 s:"
+        "Run this line in a worker's container or on its host. If it prints a pong, use it as the "
+        "liveness check, with a timeout of 60 s:"
     )
     if not works or any(work.pool not in _ANSWERING_POOLS for work in works.values()):
         words = (
-            "Leave out any worker with a solo pool, or whose tasks can block a gevent or eventlet "
-            f"pool: it is silent while it works. {words}"
+            "Do not check a worker with a solo pool, or a gevent or eventlet pool that its tasks "
+            f"can block: it cannot answer while it works. {words}"
         )
     if len(names) == 1:
         return remedy(words, check)

@@ -66,8 +66,8 @@ def against_fewer_events(s: Snapshot) -> Caution | None:
     if slowed := [name for name, work in works.items() if _needs_events(work)]:
         return Caution(
             "keep: the pool needs it",
-            f"Leave gossip and heartbeats as they are. They wake the pool of {some(slowed)}, which "
-            "would run far fewer tasks without them.",
+            f"Leave gossip and heartbeats as they are. The pool of {some(slowed)} depends on them "
+            "to wake up, and would run far fewer tasks without them.",
             forbids=True,
         )
     has_unseen_workers = not works or s.fleet_size > len(works.keys() | s.real_workers.keys())
@@ -112,7 +112,7 @@ def against_a_polling_interval(s: Snapshot) -> Caution:
     if any(one.pool in GREEN_POOLS for one in works):
         words = "Leave the polling as it is. A gevent or eventlet pool would start its tasks later."
         return Caution("keep: the pool needs it", words, forbids=True)
-    checks = ["a worker which stops gets 15 s more than its longest task"]
+    checks = ["a stopping worker's grace period is 15 s longer than its longest task"]
     if not (works and all(one.pool for one in works)):
         checks.append("no pool is gevent or eventlet")
     if not (works and all(one.version for one in works)):

@@ -130,7 +130,7 @@ def _socket_parts(url: str) -> dict[str, Any]:
 def _redis_db(path: object) -> str:
     db = str(path or "").strip("/") or "0"
     if not db.isdecimal():
-        raise ProbeError("a Redis URL ends in the number of a db, as in redis://host:6379/0.")
+        raise ProbeError("a Redis URL must end in the number of a db, as in redis://host:6379/0.")
     return db
 
 

@@ -116,7 +116,9 @@ def checked(broker: BrokerSettings) -> BrokerSettings:
     named = {"a namespace": broker.namespace, "an event exchange": broker.event_exchange}
     for what, name in named.items():
         if not name.isprintable() or len(name.encode()) > MAX_NAMESPACE_BYTES:
-            raise ProbeError(f"{what} is printable, and {MAX_NAMESPACE_BYTES} bytes at most.")
+            raise ProbeError(
+                f"{what} must be printable, and at most {MAX_NAMESPACE_BYTES} bytes long."
+            )
     options = broker.options
     for name, kinds in _OPTION_TYPES.items():
         if name in options and not isinstance(options[name], kinds):
@@ -132,7 +134,7 @@ def checked(broker: BrokerSettings) -> BrokerSettings:
     if options.get("sep") == "":
         raise ProbeError("the transport option sep cannot be empty.")
     if not all(isinstance(step, int) for step in options.get("priority_steps", [0]) or [None]):
-        raise ProbeError("the transport option priority_steps is a list of whole numbers.")
+        raise ProbeError("the transport option priority_steps must be a list of whole numbers.")
     return broker
 
 

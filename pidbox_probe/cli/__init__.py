@@ -19,7 +19,15 @@ _FAILED = 2
 _INTERRUPTED = 130
 
 
+class _InOrder(click.Group):
+    """Lists the commands as they were added, and not by name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=_InOrder,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     # Click's versions differ in what they do when no command is given.
     invoke_without_command=True,
@@ -41,7 +49,7 @@ def probe() -> None:
         context.exit(_FAILED)
 
 
-for _module in (listen, decode, report, history, prove, ping, doctor, serve, demo, export):
+for _module in (demo, doctor, listen, serve, decode, report, history, ping, prove, export):
     probe.add_command(_module.command)
 
 

@@ -52,13 +52,27 @@ def broker(command: Command) -> Command:
         "--broker",
         "url",
         metavar="URL",
-        help="Or set CELERY_BROKER_URL, or Airflow's variable.",
+        help="The broker, as in Celery's broker_url. Or set CELERY_BROKER_URL or "
+        "AIRFLOW__CELERY__BROKER_URL.",
     )
-    @click.option("-A", "--app", metavar="APP", help="Take the settings of this Celery app.")
+    @click.option(
+        "-A",
+        "--app",
+        metavar="APP",
+        help="Use the broker and the settings of this Celery app, as `celery -A` does.",
+    )
     @click.option("--namespace", help="Celery's control_exchange.  [default: celery]")
-    @click.option("--event-exchange", metavar="NAME", help="As in Celery.  [default: celeryev]")
-    @click.option("--event-queue-prefix", metavar="NAME", help="As in Celery.  [default: celeryev]")
-    @click.option("--transport-options", metavar="JSON", help="As in Celery's settings.")
+    @click.option(
+        "--event-exchange",
+        metavar="NAME",
+        help="Celery's setting of that name.  [default: celeryev]",
+    )
+    @click.option(
+        "--event-queue-prefix",
+        metavar="NAME",
+        help="Celery's setting of that name.  [default: celeryev]",
+    )
+    @click.option("--transport-options", metavar="JSON", help="Celery's broker_transport_options.")
     @wraps(command)
     def with_broker(
         url: str | None,
@@ -90,8 +104,8 @@ def management(command: Command) -> Command:
         "url_of_api",
         metavar="URL",
         envvar="PROBE_MANAGEMENT_URL",
-        help="RabbitMQ's management API, read for quiet workers and unacked tasks. "
-        "Or set PROBE_MANAGEMENT_URL.",
+        help="RabbitMQ's management API. It shows unacked tasks, and workers that send no "
+        "heartbeats. Or set PROBE_MANAGEMENT_URL.",
     )
     @wraps(command)
     def with_management(
@@ -113,7 +127,7 @@ def management(command: Command) -> Command:
 monitor = click.option(
     "--monitor",
     is_flag=True,
-    help="On Redis, see the replies too, through MONITOR. Redis then copies every command to the "
-    "tap, which can slow a busy server several times over, and buffers up to its pub/sub limit "
-    "(32 MB by default) for a tap that stalls.",
+    help="On Redis, see the replies too. This uses MONITOR, which can make a busy server several "
+    "times slower. If probe stalls, Redis buffers up to its pub/sub limit for it (32 MB by "
+    "default).",
 )

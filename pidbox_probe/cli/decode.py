@@ -11,7 +11,7 @@ from . import options, recording_options
 BROKER_PORTS = "tcp port 5672 or tcp port 6379"
 
 
-@click.command("decode", short_help="The same from a packet capture.")
+@click.command("decode", short_help="Show the control commands and replies in a packet capture.")
 @click.argument("captures", nargs=-1, type=click.Path(readable=False))
 @click.option(
     "-i",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..files.recording import RecordingOptions
 
 
-@click.command("demo", short_help="Run a lesson or a playground, on workers that it starts.")
+@click.command("demo", short_help="Start workers for a lesson or a playground.")
 @click.argument("lesson", type=click.Choice(list(LESSONS)), default="fanout")
 @click.option("--list", "wants_list", is_flag=True, help="List the lessons.")
 @click.option(
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     "--broker",
     "url",
     metavar="URL",
-    help="Use this broker, under names of the lesson's own. CELERY_BROKER_URL is ignored.",
+    help="Use this broker. The demo makes its own queues there, and removes them. "
+    "CELERY_BROKER_URL is ignored.",
 )
 @click.option("--step", is_flag=True, help="Wait for Enter between the steps, for a class.")
 @click.option(
@@ -96,7 +97,7 @@ def _teach(
     if recording:
         recording.check()
     teach(lesson, url, recording, strict_mask, pause)
-    more = "probe demo --play, to try it yourself. Or: probe demo --list"
+    more = "try it yourself with `probe demo --play`, or see the lessons with `probe demo --list`."
     click.echo(f"\nNext: {next_command(recording) or more}", err=True)
 
 

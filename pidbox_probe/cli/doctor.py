@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..views.live import VisitsView
 
 
-@click.command("doctor", short_help="Ask the fleet once, and name what is wrong.")
+@click.command("doctor", short_help="Find out why workers don't answer or tasks don't run.")
 @broker_options.broker
 @broker_options.management
 @password_file.option
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     "expected",
     multiple=True,
     metavar="WORKER",
-    help="One that should answer.",
+    help="A worker that should answer. May be repeated.",
 )
 @options.queues
 @click.option("--task", "task_id", metavar="ID", help="Also say where this task is now.")
@@ -35,18 +35,20 @@ if TYPE_CHECKING:
 @click.option(
     "--ask-reserved",
     is_flag=True,
-    help="Ask every worker for its active, reserved and scheduled tasks. RISK: a worker that holds "
-    "a task whose argument it cannot serialize drops commands, or stops answering and consuming "
-    "until it is restarted.",
+    help="Ask every worker for its active, reserved and scheduled tasks. RISK: if a worker cannot "
+    "serialize an argument of one of those tasks, it may drop commands, or stop working until it "
+    "is restarted.",
 )
 @click.option(
     "--watch",
     "every_s",
     type=options.seconds,
     metavar="SECONDS",
-    help="Visit again at this interval, until Ctrl-C or --visits.",
+    help="Check the fleet again at this interval, until Ctrl-C or --visits.",
 )
-@click.option("--visits", type=click.IntRange(1), metavar="N", help="With --watch, end after N.")
+@click.option(
+    "--visits", type=click.IntRange(1), metavar="N", help="With --watch, stop after N checks."
+)
 @options.metrics
 @options.timeout(2)
 @options.as_json
@@ -67,11 +69,11 @@ def command(
     fail_on: "Severity | None",
     **plan: Any,
 ) -> int:
-    """Gives every worker and every queue a state, and says what it cannot explain.
+    """Checks every worker and every queue, and says what is wrong and what to do.
 
     It sends only read-only inspect commands, and by default none that could hurt a sick worker.
-    With --watch and --metrics it is a service: it outlasts the broker's restarts, and prints a
-    line when a finding is raised or clears.
+    To keep checking as a service, use `probe serve`. With --watch and --metrics, doctor also
+    keeps running when the broker restarts, and prints a line when a finding is raised or clears.
 
     \b
     Examples:

@@ -17,14 +17,15 @@ if TYPE_CHECKING:
     from ..reports.tables import Tables
 
 
-@click.command("export", short_help="Write a table as CSV or Parquet.")
+@click.command("export", short_help="Export a recording or capture as CSV or Parquet.")
 @options.files
 @click.option(
     "-o",
     "--output",
     type=options.FILE,
     required=True,
-    help="Parquet if it ends in .parquet, else CSV. - is standard output.",
+    help="The file to write: Parquet if its name ends in .parquet, and otherwise CSV. Give - for "
+    "standard output.",
 )
 @options.force
 @click.option(

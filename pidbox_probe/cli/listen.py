@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
 
 
-@click.command("listen", short_help="Tap a live broker: a line a message, then a summary.")
+@click.command("listen", short_help="Show the control commands and replies on a live broker.")
 @broker_options.broker
 @broker_options.management
 @password_file.option
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @recording_options.rotation
 @options.watching
 def command(broker: "BrokerSettings", monitor: bool, **watching: Any) -> int:
-    """Taps RabbitMQ or Redis, and shows each control command and reply as it passes.
+    """Listens on RabbitMQ or Redis, and shows each control command and reply as it passes.
 
     It sends nothing to workers, and leaves nothing on the broker. Ctrl-C prints the summary.
     Standard error gets a line when a finding is raised, and when it clears.
@@ -38,7 +38,7 @@ def command(broker: "BrokerSettings", monitor: bool, **watching: Any) -> int:
     with signals.interrupting():
         first = tap.start()
     where = f"{tap.started.broker}, namespace {broker.namespace}"
-    announcement = f"listening on {where}. Times are UTC. Ctrl-C ends with a summary."
+    announcement = f"listening on {where}. Times are UTC. Press Ctrl-C to stop and see a summary."
     with watch.running(announcement, fleet_labels(broker, "listen")):
         watch.pipeline.feed(first)
         watch.pipeline.follow(tap, watch.is_over)

@@ -79,8 +79,9 @@ def _filters(verb: str) -> Callable[[Command], Command]:
 def narrowing(verb: str) -> Callable[[Command], Command]:
     """Adds the options that narrow what is read, and passes them as `selection`."""
     since_help = (
-        'Start at an ISO time, at "1h ago" or -1h, at "yesterday 14:05" or "last tuesday", or at '
-        "90s from the start. Times are UTC unless they name a zone."
+        'Start at this time, such as 2026-01-31T14:05, "1h ago", -1h, "yesterday 14:05" or '
+        '"last tuesday". A plain 90s counts from the start of the input. Times are UTC unless '
+        "they name a zone."
     )
 
     def add_options(command: Command) -> Command:
@@ -109,13 +110,16 @@ fail_on = click.option(
     type=click.Choice(["info", "warning", "error"]),
     help="Exit with status 1 on a finding this severe, or worse.",
 )
-details = click.option("--details", is_flag=True, help="Every finding whole, and every table.")
+details = click.option(
+    "--details", is_flag=True, help="Show every finding in full, and every table."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 strict_mask = click.option(
     "--strict-mask/--no-strict-mask",
     default=True,
-    help="By default, a body keeps only the text that is known to be harmless, on the screen and "
-    "in files. --no-strict-mask keeps free text too, and hides only what looks like a secret.",
+    help="By default, only text that is known to be harmless is shown or recorded from a "
+    "message's body. --no-strict-mask keeps free text too, and hides only what looks like a "
+    "secret.",
 )
 
 
@@ -160,12 +164,14 @@ metrics = click.option(
     help="Serve Prometheus metrics, on loopback unless a host is given.",
 )
 watching = together(
-    click.option("--duration", "duration_s", type=seconds, metavar="SECONDS", help="Then end."),
-    click.option("--count", type=click.IntRange(1), metavar="N", help="End after N commands."),
+    click.option(
+        "--duration", "duration_s", type=seconds, metavar="SECONDS", help="Stop after this long."
+    ),
+    click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after N commands."),
     _filters("Show"),
-    click.option("--json", "as_json", is_flag=True, help="A JSON line a message."),
-    click.option("--top", is_flag=True, help="A live screen in place of the lines."),
-    click.option("-q", "--quiet", is_flag=True, help="No line a message."),
+    click.option("--json", "as_json", is_flag=True, help="Print each message as one line of JSON."),
+    click.option("--top", is_flag=True, help="Show a live screen instead of one line per message."),
+    click.option("-q", "--quiet", is_flag=True, help="Do not print the messages."),
     details,
     metrics,
     fail_on,

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from ..brokers.settings import BrokerSettings
 
 
-@click.command("ping", short_help="A liveness check of one worker.")
+@click.command("ping", short_help="Check that one worker is alive, as a liveness check.")
 @click.argument("worker")
 @click.option(
     "--consuming",
     is_flag=True,
-    help="Also fail if one of the worker's classic queues on RabbitMQ has no consumer. With this "
-    "flag, a silent worker passes if its events show that it starts tasks, and the wait for it is "
-    "twice the timeout plus 10 s.",
+    help="On RabbitMQ, also fail if one of the worker's classic queues has no consumer. A worker "
+    "that does not answer then passes if its events show that it starts tasks. Finding that out "
+    "can take twice the timeout plus 10 s.",
 )
 @broker_options.broker
 @options.timeout(5)

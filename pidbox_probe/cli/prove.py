@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 @click.command("prove", short_help="Show that an addressed call reaches every worker.")
 @broker_options.broker
 @click.option(
-    "-d", "--destination", metavar="WORKER", help="Whom to address.  [default: the first]"
+    "-d",
+    "--destination",
+    metavar="WORKER",
+    help="The worker to address.  [default: the first by name]",
 )
 @click.option(
     "--count", type=click.IntRange(1, 1000), default=5, show_default=True, help="Pings to send."

@@ -77,7 +77,8 @@ rotation = options.together(
     click.option(
         "--append",
         is_flag=True,
-        help="Go on with the recording if it exists. The time between is a gap.",
+        help="Add to the recording if it exists. The time that was not recorded is marked as a "
+        "gap.",
     ),
     click.option(
         "--rotate", type=options.size, metavar="SIZE", help="Start a new file at this size."

@@ -16,14 +16,17 @@ if TYPE_CHECKING:
     from ..findings.finding import Severity
 
 
-@click.command("report", short_help="Analyse recordings and captures.")
+@click.command("report", short_help="Report the load and the problems in a recording or capture.")
 @options.files
 @options.as_json
-@click.option("--details", is_flag=True, help="Every finding whole, and every table.")
+@click.option("--details", is_flag=True, help="Show every finding in full, and every table.")
 @click.option("--html", type=options.FILE, help="Also write a page that opens offline.")
 @options.force
 @click.option(
-    "--forecast", type=click.IntRange(1, 10**7), metavar="N", help="Add the load at N workers."
+    "--forecast",
+    type=click.IntRange(1, 10**7),
+    metavar="N",
+    help="Also estimate the load with N workers.",
 )
 @click.option(
     "--baseline",
@@ -31,7 +34,12 @@ if TYPE_CHECKING:
     type=click.Path(readable=False),
     help="Compare with this earlier input. Repeat it for rotated parts.",
 )
-@click.option("--call", "ticket", metavar="TICKET", help="Show one call. Its start is enough.")
+@click.option(
+    "--call",
+    "ticket",
+    metavar="TICKET",
+    help="Show one command with its deliveries and replies. The start of its ticket is enough.",
+)
 @options.selection
 @options.strict_mask
 @options.fail_on

@@ -36,7 +36,7 @@ _OF_A_BROKER = ("data", "passive", "monitor", "url_of_api", "rotate", "keep", "k
     default="30",
     show_default=True,
     metavar="SECONDS",
-    help="Ask the fleet doctor's read-only questions at this interval.",
+    help="Check the fleet at this interval, with the read-only questions of `probe doctor`.",
 )
 @click.option("--passive", is_flag=True, help="Only listen, and send nothing to the workers.")
 @options.queues
@@ -90,7 +90,7 @@ def command(
     elif rest["data"] is None:
         raise click.UsageError("give --data DIR, the folder for the recording.")
     elif rest["passive"]:
-        options.refuse(_OF_VISITS, "is for visits, which --passive does not make")
+        options.refuse(_OF_VISITS, "is for asking the workers, which --passive does not do")
     with signals.interrupting(), suppress(KeyboardInterrupt):
         if broker:
             _serve_broker(broker, http, strict_mask, **rest)

@@ -73,7 +73,7 @@ class AllDetectors:
             why = "the broker is lost" if watch.lost_since else "not every reply is visible"
             summary = (
                 f"{finding.summary} Since {timestamp(blind_t)} this cannot be checked, because "
-                f"{why}. It counts as ended after {duration(UNCHECKED_S)} of that."
+                f"{why}. If that lasts for {duration(UNCHECKED_S)}, the finding is cleared."
             )
             finding = replace(finding, summary=summary)
             if self._fleet.now - blind_t >= UNCHECKED_S:

@@ -47,7 +47,9 @@ class ConsumerCheck:
         unconsumed = [queue for queue, count in counts.items() if not count]
         if not unconsumed:
             if unseen := set(queues) - counts.keys():
-                raise _Doubt(f"the broker gave no sure count for queue {some(unseen)}")
+                raise _Doubt(
+                    f"the broker's count of consumers for queue {some(unseen)} is not reliable"
+                )
             return True, "Each of its queues has a consumer."
         progress = self._progress()
         self._caller.wait(lambda: False, SECOND_LOOK_AFTER_S)

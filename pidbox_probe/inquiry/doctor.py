@@ -182,7 +182,7 @@ class Doctor:
                     self._questions.serializers, self._collect, self._plan.timeout_s
                 )
         else:
-            finder.skip("the workers, since the broker was not fit for their replies")
+            finder.skip("the workers, since the broker could not safely take their replies")
         return finder.place()
 
     def _visit(self) -> None:

@@ -114,7 +114,7 @@ def _attempt(
         return proof
     # Another's command close to ours may reach a worker and the tap in different orders.
     if others or any(count is None or not 0 <= count <= sent for count in received.values()):
-        return inconclusive("other clients' commands could not be told from ours")
+        return inconclusive("other clients' commands could not be separated from ours")
     return proof
 
 

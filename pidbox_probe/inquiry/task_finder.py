@@ -95,7 +95,7 @@ class TaskFinder:
         try:
             yield
         except (Blocked, Unsafe):
-            self.skip("the workers, since the broker was not fit for their replies")
+            self.skip("the workers, since the broker could not safely take their replies")
         finally:
             self._caller.bodies = None
 

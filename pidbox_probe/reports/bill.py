@@ -149,11 +149,17 @@ def caveats(s: Snapshot) -> list[str]:
     """Those, and what it assumes."""
     said = omissions(s)
     if flowers_start(s):
-        said.append("Flower's start happens once, so its rate would fall in a longer watch.")
+        said.append(
+            "Flower sends its start-up commands only once, so a longer watch would show a "
+            "lower rate."
+        )
     if s.events.task_events.basis == "inferred":
         said.append("Task events were counted for a part of the time, and scaled up.")
     if s.replies_basis != "complete" and any(one.new_reply_keys for one in s.series):
-        said.append("Each worker that was asked is taken to reply. Unseen replies add no bytes.")
+        said.append(
+            "Some replies were not visible, so the bill assumes one from each worker that was "
+            "asked. Their bytes are left out."
+        )
     return said
 
 
@@ -316,7 +322,7 @@ class _Biller:
     def _liveness(self) -> Item:
         calls = self.calls["liveness"]
         checks = self._scale * sum(call.cost.series.callers or 1 for call in calls)
-        who = counted(min(round(checks), self._size) or 1, "probe")
+        who = counted(min(round(checks), self._size) or 1, "check")
         are_direct = all(call.cost.series.is_direct for call in calls)
         if are_direct or not self._s.abilities.can_send_to_one_worker:
             remedy = remedies.fewer_checks(self._s)

@@ -9,12 +9,12 @@ from .broker_load import BrokerLoad, broker_load
 
 ASSUMPTIONS = (
     "Every worker receives every command.",
-    "Liveness probes and hello rounds grow with the fleet: each worker has its own.",
+    "Each worker adds its own liveness check and its own mingle.",
     "Every other caller keeps its rate.",
-    "A call with no destination draws a reply from each worker; an addressed one draws as many as "
-    "now.",
-    "Bodies keep their size. Replies that were not seen add no bytes.",
-    "As large a share of the workers gossips as now, and each is as busy with tasks as now.",
+    "Every worker replies to a call with no destination. An addressed call gets as many replies "
+    "as now.",
+    "Messages keep their size. The bytes of replies that were not seen are left out.",
+    "The same share of the workers gossips, and each runs as many tasks as now.",
 )
 
 

@@ -67,9 +67,7 @@ def verdict(s: Snapshot, findings: list[Finding]) -> Verdict:
     if s.traffic and not s.traffic.broker_bytes:
         text = "Nothing could be checked: the capture holds no broker traffic that can be read."
         is_tls = "tls" in s.traffic.by_protocol
-        step = (
-            "If the TLS traffic is the broker's, tap it: run `probe listen` with -A and your app."
-        )
+        step = "If the TLS traffic is the broker's, run `probe listen` with -A and your app."
         return Verdict("warning", text, step if is_tls else _CAPTURE_AGAIN)
     return _with_leftovers(s, findings) or _without_problems(s, findings)
 
@@ -167,19 +165,19 @@ def _with_leftovers(s: Snapshot, findings: list[Finding]) -> Verdict | None:
 
 def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
     text = "No problem was found" + (" in what the filter matches" if s.selection.filters else "")
-    step = "Nothing needs doing."
+    step = "There is nothing to do."
     if s.gap_count or s.undecoded or (s.traffic and s.traffic.weaken("complete") != "complete"):
         text += " in what could be seen, but some messages were missed"
-        step = "Before you rely on the counts, read what was missed."
+        step = "Read the notes at the end, which say what was missed."
     elif s.unaccounted_for and not s.visits.count:
         text += f", but {some(s.unaccounted_for)} may be frozen or killed: no heartbeat came"
-        step = "To tell which, ask the fleet:\n    probe doctor"
+        step = "To find out which, ask the workers:\n    probe doctor"
     elif not s.workers and not s.totals.commands:
         text += ", but no worker and no command was seen"
-        step = "Watch for longer, or ask the fleet:\n    probe doctor"
+        step = "Watch for longer, or ask the workers:\n    probe doctor"
     elif s.totals.commands and s.replies_basis != "complete" and not s.visits.count:
-        text += ", but a missing reply would not have shown"
-        step = "Nothing needs doing. To check that every worker answers:\n    probe doctor"
+        text += ". Replies were not all visible, so a worker that does not answer would be missed"
+        step = "To check that every worker answers, run:\n    probe doctor"
     start_ups = cpu.of_start_ups(s)
     if start_ups and start_ups.cores >= LARGE_CPU_SHARE:
         step = f"`probe ping` is lighter. {steps.liveness_check(s)}"
@@ -187,7 +185,7 @@ def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
     reading = cpu.of_reading(s)
     if reading and reading.cores >= LARGE_CPU_SHARE:
         text += f". {reading.words}"
-        return Verdict("info", text, "Make the change on the bill that saves most.")
+        return Verdict("info", text, "In the table below, make the change with the largest saving.")
     if not findings:
         return Verdict("ok", f"{text}.", step, is_all_clear=True)
     text += f". {_there_are(len(findings), 'finding')} for information."

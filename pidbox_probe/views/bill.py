@@ -130,14 +130,14 @@ def sentences(s: Snapshot) -> str:
     """The total beside what gives it scale. Empty if there is no bill."""
     rows = bill(s)
     if not s.has_rates and (s.totals.commands or s.events.worker_events.messages):
-        return f"The watch is too short to give a rate: that needs {SHORTEST_FOR_RATES_S:g} s."
+        return f"This is too short for rates, which need at least {SHORTEST_FOR_RATES_S:g} s."
     if not rows:
         return ""
     total = sum(row.messages_per_s for row in rows)
     if s.selection.filters:
         return (
-            f"These lines come to {rate(total)} messages/s. The filter narrows the calls, but not "
-            "the heartbeats, the gossip or the task events."
+            f"These rows add up to {rate(total)} messages/s. The filter narrows the calls, but "
+            "not the heartbeats, the gossip or the task events."
         )
     is_whole = None not in (s.events.gossip.messages, s.events.task_events.messages)
     said = f"The control plane makes {'' if is_whole else 'at least '}{rate(total)} messages/s"
@@ -164,7 +164,7 @@ def _harmless_until(s: Snapshot, total_per_s: float) -> str:
         return "That is harmless."
     return (
         f"That is harmless at {counted(workers, 'worker')}; gossip starts to matter at about "
-        f"{heavy_from:,}."
+        f"{heavy_from:,} workers."
     )
 
 
@@ -202,9 +202,10 @@ def worker_json(s: Snapshot, name: str) -> dict[str, Any]:
 def forecast(f: Forecast) -> TextTable:
     total = sum(row.messages_per_s for row in f.bill)
     note = (
-        f"In all {rate(total)} messages/s. Of those, {number(f.gossip_deliveries_per_s)} are "
-        f"gossip deliveries and {number(f.deliveries_per_s)} are deliveries of commands. Scaled "
-        f"from {counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
+        f"That is {rate(total)} messages/s in total. Of those, "
+        f"{number(f.gossip_deliveries_per_s)} are gossip deliveries and "
+        f"{number(f.deliveries_per_s)} are deliveries of commands. Scaled from "
+        f"{counted(f.workers_seen, 'worker')}. {' '.join(f.assumptions)}"
     )
     table = _fitted(f"Forecast for {counted(f.workers, 'worker')}", "Forecast", f.bill)
     return table._replace(notes=(note,))

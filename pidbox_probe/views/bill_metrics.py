@@ -14,7 +14,7 @@ from .counters import LabelledCounters
 _BY_CAUSE = {
     "bill_messages": ("Publishes and deliveries on the control plane.", "messages"),
     "bill_bytes": ("Bytes in the bodies of those messages.", "bytes"),
-    "bill_saveable_messages": ("Those that the cause's remedy would have saved.", "saveable"),
+    "bill_saveable_messages": ("Messages that the advised change would have saved.", "saveable"),
 }
 _OF_THE_BROKER = {
     "broker_commands": ("Redis's commands.", "commands"),
@@ -62,7 +62,7 @@ class BillMetrics:
             yield GaugeMetricFamily("pidbox_gossiping_workers", about, s.events.gossip_queues)
 
     def _broker_families(self, s: Snapshot) -> Iterator[Metric]:
-        about = "Connections that stand at the broker."
+        about = "Open connections at the broker."
         standing = GaugeMetricFamily("pidbox_broker_connections", about, labels=["cause"])
         for line in broker_load(s).lines:
             rates = (line.commands_per_s, line.bytes_per_s, line.connections_per_s)

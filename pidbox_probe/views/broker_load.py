@@ -104,14 +104,14 @@ def sentences(s: Snapshot) -> str:
     )
     if load.coverage != "observed":
         inferred = _amount(load, lines, s)
-        return f"The broker's totals are not known. The lines come to {inferred}.{saving}"
+        return (
+            f"The broker's own totals are not known. The rows above add up to {inferred}.{saving}"
+        )
     own = (getattr(load, unit) or 0) - total
     beside = (
-        f", and {_amount(load, own, s, brief=True)} more while this tap runs"
-        if own > total / 20
-        else ""
+        f", plus {_amount(load, own, s, brief=True)} from probe itself" if own > total / 20 else ""
     )
-    share = f" The lines come to {lines / total:.0%} of that." if total else ""
+    share = f" The rows above add up to {lines / total:.0%} of that." if total else ""
     counter = "The capture shows" if s.traffic else "The broker counts"
     return f"{counter} {_amount(load, total, s)}{beside}.{share}{saving}"
 
@@ -141,7 +141,7 @@ def _table(title: str, first: str, load: BrokerLoad) -> TextTable:
         for line in load.lines
     ]
     commands = ("Commands/s",) if _is_by_commands(load) else ()
-    columns = (first, *commands, "Wire/s", "Standing", "New/min", "Queues/min", "Saves")
+    columns = (first, *commands, "Wire/s", "Open", "New/min", "Queues/min", "Saves")
     return TextTable(title, columns, rows)
 
 
@@ -165,20 +165,21 @@ def detailed(s: Snapshot) -> TextTable:
     ]
     if owners := load.connections_by_owner:
         listed = ", ".join(f"{name} {count:,}" for name, count in owners.items())
-        notes.append(f"Standing connections by owner: {listed}.")
+        notes.append(f"Open connections by owner: {listed}.")
     notes.append(
-        f"{sentences(s)} Standing and New are connections. Each line is a count times a usual "
-        f"price, but `{PROBE}` is measured. `{UNEXPLAINED}` is the rest of the whole broker's "
-        "totals, such as a cache, results or another fleet; below 0, the prices are too high."
+        f"{sentences(s)} Open and New count connections. Each row is an estimate: a count of "
+        f"messages times their usual cost. Only `{PROBE}` is measured. `{UNEXPLAINED}` is the "
+        "rest of the broker's load, such as a cache, results or another fleet. If it is negative, "
+        "the estimates are too high."
         if load.coverage == "observed"
-        else f"Inferred from usual prices. {_how_to_measure(s)}"
+        else f"These are estimates, from the usual cost of each message. {_how_to_measure(s)}"
     )
     return _table("The broker's load", "Broker load", load)._replace(notes=tuple(notes))
 
 
 def _how_to_measure(s: Snapshot) -> str:
     if s.traffic:
-        return "A capture gives totals only for the whole of it, with no selection."
+        return "The broker's totals are known only for a whole capture, with no filter."
     needs = "--management-url and 15 s" if s.abilities.has_management_api else "INFO (+info)"
     return f"To read the broker's own totals, `probe listen` needs {needs}."
 

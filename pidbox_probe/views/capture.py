@@ -63,7 +63,10 @@ def _control_plane_bytes(traffic: Traffic) -> int | None:
 def _shares(traffic: Traffic) -> str:
     whole = _control_plane_bytes(traffic)
     if whole is None:
-        return f"Pidbox is {percent(traffic.control_bytes / traffic.broker_bytes)} of its bytes."
+        return (
+            "Control commands and replies are "
+            f"{percent(traffic.control_bytes / traffic.broker_bytes)} of its bytes."
+        )
     by_kind = {
         "heartbeats and gossip": traffic.worker_event_bytes,
         "task events": traffic.task_event_bytes,

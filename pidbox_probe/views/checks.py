@@ -43,11 +43,11 @@ def not_checked(s: Snapshot) -> dict[str, str]:
     if not visits.count and s.broker.has_alarm:
         return {id: "during the alarm" for id in _ids(s) if id != "broker-alarm"}
     if not s.has_clock_times:
-        found |= dict.fromkeys(_NEED_HEARTBEATS, "with no heartbeat to go by")
+        found |= dict.fromkeys(_NEED_HEARTBEATS, "since no heartbeat was seen")
     if visits.count:
         found |= visits.unchecked
         if visits.count == 1:
-            found["lost-revoke"] = "in one visit: use `probe listen`"
+            found["lost-revoke"] = "since that needs a longer watch: use `probe listen`"
         if unknown := [n for n, one in visits.first.workers.items() if one.task_names is None]:
             found["unregistered-task"] = f"on {some(unknown, 1)}, whose tasks are not all known"
         if was_cut_short(s):
@@ -55,7 +55,7 @@ def not_checked(s: Snapshot) -> dict[str, str]:
         if not visits.has_asked:
             found |= dict.fromkeys((*_NEED_A_LOOK, "deaf-worker"), "since no worker was asked")
         return found
-    found |= dict.fromkeys(_NEED_A_LOOK, "without asking: run `probe doctor`")
+    found |= dict.fromkeys(_NEED_A_LOOK, "since the workers were not asked: run `probe doctor`")
     if s.broker.backlogs is None:
         found["stalled-monitor"] = _needs_for_backlogs(s)
     if s.broker.limits is None:
@@ -93,8 +93,8 @@ def sentences(s: Snapshot) -> list[str]:
 def in_brief(s: Snapshot, has_details: bool = True) -> str:
     """One line on what was not checked, with the one step that would check the most."""
     if not is_visit(s):
-        more = " --details has the full list." if has_details else ""
-        return f"Queues and pools were not checked: run `probe doctor`.{more}"
+        more = " (--details lists all checks.)" if has_details else ""
+        return f"Queues and pools were not checked. Run `probe doctor` for those.{more}"
     missing = {id: why for id, why in not_checked(s).items() if id in _ids(s)}
     # One visit never shows a lost revoke, so saying that each time would hide the rest.
     subjects = [SUBJECTS[id] for id in _ids(s) if id in missing and id != "lost-revoke"]

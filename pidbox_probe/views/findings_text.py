@@ -55,7 +55,7 @@ def write_within(text: TerminalText, findings: list[Finding], verdict: Verdict, 
     for options, n in zip(forms, chosen, strict=True):
         text.extend(options[n])
     if any(chosen) or len(kinds) < len(findings):
-        text.line("--details has each finding whole, with what to do.", "dim")
+        text.line("Add --details to see each finding in full, with what to do.", "dim")
 
 
 def _forms(text: TerminalText, kind: list[Finding], verdict: Verdict) -> list[TerminalText]:

@@ -23,8 +23,8 @@ MAX_REPEATED_COMMANDS = 1000
 _HELD_IN_MEMORY = 2**22
 _INDENT = " " * 4
 _NAMING_THE_SENDER = {
-    "rabbitmq": "RabbitMQ names it while tracing is on: rabbitmqctl trace_on -p VHOST.",
-    "redis": "Redis gives its address to `probe listen --monitor`.",
+    "rabbitmq": "RabbitMQ shows the sender while tracing is on: rabbitmqctl trace_on -p VHOST.",
+    "redis": "On Redis, `probe listen --monitor` shows the sender's address.",
 }
 
 

@@ -88,7 +88,10 @@ class LiveView:
         self.out.close(patience_s)
         if self.out.dropped:
             left_out = counted(self.out.dropped, "line")
-            self.err.write(f"{left_out} left out while the output was blocked. All were counted.")
+            self.err.write(
+                f"{left_out} could not be printed while the output was blocked. All messages "
+                "were still counted."
+            )
         if not self.out.is_gone:
             self.err.write("", f"Next: {next_step}")
         self.err.close(patience_s)

@@ -31,9 +31,12 @@ def as_text(proof: "Proof", is_terminal: bool) -> str:
         (name, "yes" if name == proof.destination else "no", number(count))
         for name, count in proof.received.items()
     ]
-    notes = ["Observed: each count is the rise of that worker's own mailbox clock."]
+    notes = [
+        "These counts were observed: each worker's own clock rises by 1 for each command that "
+        "it receives."
+    ]
     if proof.others_accounted:
-        notes.append(f"{counted(proof.others_accounted, 'command')} of other clients taken off.")
+        notes.append(f"{counted(proof.others_accounted, 'command')} from other clients subtracted.")
     columns = ("Worker", "Addressed", "Received")
     page.table(
         TextTable("", columns, rows, () if proof.problem else tuple(notes), words=2), len(rows)

@@ -17,8 +17,8 @@ def reserved_hint(s: Snapshot, findings: list[Finding]) -> str:
     if not any(work.free_slots and wanted.intersection(work.queues or ()) for work in works):
         return ""
     unknown = (
-        "One worker is full and another has free slots, but what the full one holds in reserve "
-        "is not known."
+        "One worker is full while another has free slots. It is not known how many tasks the full "
+        "one has prefetched."
     )
     topics = {topic for topic, _ in s.notes}
     is_visit = any(work.sources.get("concurrency") == "asked" for work in full)
@@ -26,14 +26,14 @@ def reserved_hint(s: Snapshot, findings: list[Finding]) -> str:
         return f"{unknown} It was asked, and did not answer in time."
     ask = "--ask-reserved (see its help)"
     if any(work.unacked is not None for work in full):
-        why = "Its unacked tasks could not be told from those that it runs or keeps for an ETA."
-        return f"{unknown} {why} To tell, run `probe doctor` with {ask}."
+        why = "Its unacked tasks may be running, or waiting for an ETA."
+        return f"{unknown} {why} To find out, run `probe doctor` with {ask}."
     if not s.abilities.has_management_api or "unacked" in topics:
-        return f"{unknown} To tell, run `probe doctor` with {ask}."
+        return f"{unknown} To find out, run `probe doctor` with {ask}."
     if Source.MANAGEMENT in s.sources or "management" in topics:
         return f"{unknown} `listen` reads no unacked counts; `probe doctor` does."
-    why = "" if is_visit else " No reply of it to `reserved` was seen."
+    why = "" if is_visit else " Its reply to `reserved` was not seen."
     return (
-        f"{unknown}{why} To tell, run `probe doctor` with --management-url http://HOST:15672, "
+        f"{unknown}{why} To find out, run `probe doctor` with --management-url http://HOST:15672, "
         f"or {ask}."
     )

@@ -88,7 +88,8 @@ def load(s: Snapshot) -> TextTable:
             continue
         rows.append((name, show(total), show(rate.mean), show(rate.peak)))
     note = (
-        f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that was wanted."
+        f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that reached an "
+        "addressed worker."
     )
     notes = (note,) if totals.amplification and not s.selection.workers else ()
     return TextTable("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)
@@ -218,7 +219,7 @@ def consumers(s: Snapshot) -> TextTable:
         if c.deliveries and not c.no_ack and (c.queue or c.acks)
     ]
     columns = ("Consumer", "Queue", "Prefetch", "Peak", "Acks", "P50", "P95", "P99", "Redelivered")
-    note = "Peak is the most unacked at once. The percentiles are deliver-to-ack."
+    note = "Peak is the most unacked at once. The percentiles are of the time from delivery to ack."
     return TextTable("Consumers", columns, rows, (note,), words=2)
 
 

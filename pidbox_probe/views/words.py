@@ -6,11 +6,20 @@ from ..fleet.snapshot import Snapshot
 from ..protocol.text import counted, duration, timestamp
 from . import capture
 
-_REPLIES = {
-    "complete": "every reply was visible",
-    "partial": "only some replies were visible",
-    "none": "no reply was visible",
+_DELIVERIES = {
+    "observed": "Deliveries are observed",
+    "inferred": "Deliveries are inferred from the known workers",
+    "unknown": "Deliveries are unknown",
 }
+_REPLIES = {
+    "complete": "every reply is visible",
+    "partial": "only some replies are visible",
+    "none": "no reply is visible",
+}
+
+
+def _visibility(deliveries: str, replies: str) -> str:
+    return f"{_DELIVERIES[deliveries]}, and {_REPLIES[replies]}."
 
 
 def _deliveries(number: int) -> str:
@@ -36,7 +45,7 @@ def answer(s: Snapshot) -> str:
         return f"{sentences[0]} Who received them is not known."
     sentences.append(_fan_out(s, totals.deliveries_known))
     if s.known_basis == "inferred":
-        sentences.append("That is inferred from the workers known to exist.")
+        sentences.append("Deliveries were not seen, so this assumes one for each known worker.")
     if totals.commands_unknown:
         left_out = counted(totals.commands_unknown, "command")
         sentences.append(f"That leaves out {left_out}, whose receivers are not known.")
@@ -97,8 +106,8 @@ def coverage(s: Snapshot) -> str:
     if s.gap_count and s.watched_s < s.duration_s:
         length = f"{duration(s.watched_s)} of {length}"
     return (
-        f"Watched {length}{when}{where}. Deliveries are {s.deliveries_basis}, "
-        f"and {_REPLIES[s.replies_basis]}.{sources}"
+        f"Watched {length}{when}{where}. "
+        f"{_visibility(s.deliveries_basis, s.replies_basis)}{sources}"
     )
 
 
@@ -129,8 +138,8 @@ def losses(s: Snapshot) -> list[str]:
     if s.forgotten:
         kinds = ", ".join(f"{count:,} {what}" for what, count in s.forgotten.items())
         said.append(
-            f"To bound memory, the oldest or least of these were dropped: {kinds}. The totals "
-            f"hold everything, and a dropped row's counts are in the row {OTHER}."
+            f"To limit memory, some entries were dropped: {kinds}. The totals are still complete. "
+            f"The counts of dropped rows are in the row {OTHER}."
         )
     return said + [text + _times(times) for (_, text), times in s.notes.items()]
 
@@ -145,5 +154,5 @@ def status(event: Event) -> str | None:
         return None
     if not event.commands:
         return event.advice
-    seen = f"deliveries {event.deliveries}, replies {event.replies}"
-    return f"seeing: commands, {seen} (from {', '.join(event.sources)}). {event.advice}".strip()
+    seen = _visibility(event.deliveries, event.replies)
+    return f"Every command is visible. {seen} {event.advice}".strip()

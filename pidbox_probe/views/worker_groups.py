@@ -132,7 +132,9 @@ def _names(names: list[str], width: int) -> str:
 def _notes(s: Snapshot, cells: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
     notes = []
     if len(cells) < len(s.workers):
-        notes.append("Counts are for each worker on a line; a time is the slowest one's.")
+        notes.append(
+            "Where workers share a row, the counts are per worker and the time is the slowest."
+        )
     if any(row[0].startswith("! ") for row in cells):
         notes.append("! marks a problem.")
     if s.outsiders:

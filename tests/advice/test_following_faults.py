@@ -37,7 +37,11 @@ def test_a_queue_whose_tasks_no_running_worker_has(broker, new_operator, probe):
     operator.start(WELL)
     operator.send(20, "render", task="render")
     said = remedy(probe.doctor(broker.url, "-Q", "render"), "unconsumed-queue")
-    warning = "None has its next task, render" if operator.is_redis else "It is not known whether"
+    warning = (
+        "None of them knows its next task, render"
+        if operator.is_redis
+        else "It is not known whether"
+    )
     operator.follow(said, "Start this queue's own worker", "must have these tasks", warning)
     operator.start(ILL, queues=["render"], fleet_renders=True)
     check_cured(operator, probe, "-Q", "render")
@@ -242,7 +246,7 @@ def test_a_lost_revoke(broker, new_operator, probe, tmp_path):
     beats = tap.recording.read_text().count('"kind":"worker_seen"')
     tap.wait_for('"kind":"worker_seen"', beats + 2, where="recording")
     said = remedy(tap.report(), "lost-revoke")
-    operator.follow(said, "with this fleet's -A and broker", "add --statedb")
+    operator.follow(said, "with this fleet's -A and broker", "own --statedb")
     operator.restart(ILL, add=["--statedb", tmp_path / "state"])
     words = re.search(r"`(control revoke .+)`", said)[1]
     assert operator.run(f"celery -A fleet_app {words} --timeout 5").returncode == 0

@@ -67,7 +67,7 @@ def test_fewer_events_are_not_advised_where_one_pool_needs_them(worker):
         events += answered(4, "scheduled", ["w@1"], result=[], routed=("w@0", "w@1"))
     result = seen_on("redis", events)
     said = first_screen(result) + summary(result.snapshot, result.findings, False, details=True)
-    assert "They wake the pool of w@1" in remedy_of("gossip-load", result)
+    assert "The pool of w@1" in remedy_of("gossip-load", result)
     for cause, flag in FLAGS.items():
         assert flag not in said and f"{cause}: Leave gossip and heartbeats as they are" in said
         for row in (rows(result)[cause], rows(result, 200)[cause]):
@@ -144,7 +144,7 @@ def test_no_liveness_check_is_offered_to_paste_where_the_names_differ():
 @pytest.mark.parametrize("pool", ["prefork", "thread", "solo", "gevent", None])
 def test_a_liveness_check_warns_first_of_a_pool_that_a_task_blocks(pool):
     for remedy in checked(["w@a", "w@b"], pool):
-        assert ("Leave out any worker with a solo pool" in remedy) == (
+        assert ("Do not check a worker with a solo pool" in remedy) == (
             pool not in ("prefork", "thread")
         )
 
@@ -171,8 +171,11 @@ def unconsumed(next_task, *more):
 @pytest.mark.parametrize(
     ("next_task", "words"),
     [
-        ("render", "Do not give this queue to a running worker. None has its next task, render"),
-        ("nap", "Its next task, nap, is registered on w@a. The rest were not seen. Only if"),
+        (
+            "render",
+            "Do not give this queue to a running worker. None of them knows its next task, render",
+        ),
+        ("nap", "Its next task, nap, is registered on w@a. The other tasks were not checked. Add"),
         (None, "It is not known whether the running workers have these tasks. Only if"),
         ("celery.chord_unlock", "It is not known"),
     ],

@@ -83,7 +83,7 @@ def test_a_large_estimate_of_cpu_is_in_the_verdict():
     snapshot, *_ = seen_on("redis", checks)
     conclusion = verdict(snapshot, [])
     assert "If each liveness check starts `celery inspect`" in conclusion.text
-    assert "estimated" in conclusion.text and "Nothing needs" not in conclusion.first_step
+    assert "estimated" in conclusion.text and "There is nothing to do" not in conclusion.first_step
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,10 @@ def test_replies_confirm_or_refuse_and_a_missing_one_does_neither():
 
 
 def test_a_command_for_nobody_says_so():
-    assert rows([revoke(1, "t", to=["w@typo"])])[0].effect == "it reached no worker that it was for"
+    assert (
+        rows([revoke(1, "t", to=["w@typo"])])[0].effect
+        == "it reached none of the workers that it was addressed to"
+    )
 
 
 def test_a_worker_that_starts_later_never_got_the_revoke_unless_it_mingled():

@@ -51,7 +51,7 @@ def cause(report, id):
     verdict = report["verdict"]
     [finding] = [one for one in found(report, id) if one["key"] == verdict["finding"]]
     assert finding["title"] in verdict["text"] and not verdict["is_all_clear"]
-    assert "Nothing needs doing" not in verdict["first_step"]
+    assert "There is nothing to do" not in verdict["first_step"]
     return finding
 
 

@@ -72,7 +72,7 @@ def test_on_rabbitmq_a_queue_cannot_be_searched(vhost, new_fleet, probe):
     assert len({row["received"] for row in fleet.truth().values()}) == 2
 
     task = having(finder(probe, vhost)(ids[5]), state="not-found")
-    assert "RabbitMQ does not let us see" in task["not_searched"][0]
+    assert "RabbitMQ cannot list the messages" in task["not_searched"][0]
     assert having(finder(probe, vhost, "--ask-reserved")(ids[5]), state="held")["worker"]
 
 

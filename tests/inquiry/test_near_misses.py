@@ -31,7 +31,7 @@ def test_a_busy_fleet_is_said_to_be_backed_up(broker, new_fleet, probe):
     report = quiet(probe, broker, "--stuck-after", 3)
     assert "backed up in queue celery" in report["verdict"]["text"].partition(". ")[0]
     assert report["queues"]["celery"]["ready_state"] == "flowing"
-    assert "Nothing needs doing" not in report["verdict"]["first_step"]
+    assert "There is nothing to do" not in report["verdict"]["first_step"]
 
 
 def test_a_retry_is_no_repeat(broker, new_fleet, probe):

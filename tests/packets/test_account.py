@@ -63,7 +63,7 @@ def test_a_capture_with_no_broker_says_what_it_holds(packets, expected, probe):
     for command in ("report", "decode"):
         said = " ".join(probe(command, "c.pcap").stdout.split())
         assert [text for text in expected if text not in said] == []
-        assert "every reply was visible" not in said
+        assert "every reply is visible" not in said
     coverage = read_files(probe.folder, again=data).report["coverage"]
     assert (coverage["deliveries"], coverage["replies"]) == ("unknown", "none")
 

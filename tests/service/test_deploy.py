@@ -69,7 +69,7 @@ def test_a_password_file_as_windows_saves_it_is_read_again_after_a_change(new_re
     file.write_text("second")
     redis.config.write_text(redis.config.read_text() + "\nrequirepass second")
     redis.restart()
-    tap.wait_for("seeing: commands", times=2).end()
+    tap.wait_for("Every command is visible", times=2).end()
     assert "wörd" not in tap.err + tap.out + tap.recording.read_text()
 
 

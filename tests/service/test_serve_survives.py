@@ -180,7 +180,7 @@ def test_an_alert_that_only_the_recording_knows_comes_back(redis, new_fleet, pro
     for path in served.data.glob("index*"):
         path.unlink()
     served.start()
-    until(lambda: "vanished without a goodbye" in served.verdict(), "the alert")
+    until(lambda: "vanished without shutting down" in served.verdict(), "the alert")
 
 
 def test_a_full_disk_is_a_gap_and_the_page_says_so(redis, new_fleet, probe):

@@ -38,12 +38,12 @@ def test_a_quiet_worker_is_counted_until_it_is_killed(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA).start(BETA, flags=QUIET)
     report = watch_one_ping(probe, redis.url, fleet)
     assert received(report) == {ALPHA: 1, BETA: 1}
-    assert f"Counted with no heartbeat heard: {BETA}" in roster_note(report)
+    assert f"but are counted as alive: {BETA}" in roster_note(report)
 
     fleet.workers[BETA].kill()
     report = watch_one_ping(probe, redis.url, fleet)
     assert received(report) == {ALPHA: 1}
-    assert "may be short" in roster_note(report)
+    assert "may be too low" in roster_note(report)
 
 
 @pytest.mark.full
@@ -65,7 +65,7 @@ def test_where_it_cannot_be_told_that_is_said(redis, new_fleet, probe):
 
     fleet.workers[GAMMA].kill()
     report = watch_one_ping(probe, redis.url, fleet)
-    assert received(report) == {ALPHA: 1} and "may be short" in roster_note(report)
+    assert received(report) == {ALPHA: 1} and "may be too low" in roster_note(report)
 
     # Its connection makes up for the killed worker's.
     new_fleet(redis.url, broker_transport_options={"global_keyprefix": "b:"}).start("other@h")
@@ -73,4 +73,4 @@ def test_where_it_cannot_be_told_that_is_said(redis, new_fleet, probe):
     assert received(report) == {ALPHA: 1} and "another fleet" in roster_note(report)
 
     fleet.workers[ALPHA].kill()
-    assert "may be long" in roster_note(probe.listen(redis.url).report())
+    assert "may be too high" in roster_note(probe.listen(redis.url).report())

@@ -85,7 +85,7 @@ def test_a_pool_whose_mailbox_has_a_connection_of_its_own(pool, vhost, new_fleet
         stranger.basic_consume("celery", callback=print)
         wait_for_statistics(vhost, unacked=[4], consumers=5)
         notes = " ".join(probe.doctor(vhost.url, *management(vhost))["notes"])
-    assert "could not be told from the others" in notes and "--management-url" not in notes
+    assert "match more than one connection" in notes and "--management-url" not in notes
     fleet.gate.touch()
     fleet.wait_for(ALPHA, "started", 6)
     run_every_command(probe, vhost, fleet)

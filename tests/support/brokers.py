@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import urllib.error
@@ -18,6 +19,11 @@ import redis
 from .waiting import TOOLS, accepts, free_port, missing, program, until
 
 RABBITMQ = {"3": Path("/usr/lib/rabbitmq/bin"), "4": TOOLS / "rabbitmq-4" / "bin"}
+# For the tests that need no particular version: the newest that is installed.
+RABBITMQ["any"] = next(
+    (folder for folder in (RABBITMQ["4"], RABBITMQ["3"]) if (folder / "rabbitmq-server").exists()),
+    Path(shutil.which("rabbitmq-server") or RABBITMQ["4"] / "none").resolve().parent,
+)
 # On a small machine, Erlang's busy waiting starves the workers and makes rabbitmqctl crawl.
 NO_BUSY_WAIT = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # py-amqp hangs up on a broker that takes no data for a second, as a busy one does under a flood.
@@ -47,7 +53,7 @@ class RabbitMQ:
         self.bin = RABBITMQ[major]
         self.folder = folder
         if not (self.bin / "rabbitmq-server").exists():
-            missing(f"RabbitMQ {major}")
+            missing("RabbitMQ" if major == "any" else f"RabbitMQ {major}")
         self.port, self.tls_port, self.http_port, epmd_port = (free_port() for _ in range(4))
         self.management = f"http://127.0.0.1:{self.http_port}"
         settings = [

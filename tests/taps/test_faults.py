@@ -75,7 +75,7 @@ def test_a_restart_of_rabbitmq_turns_tracing_off(major, request, tmp_path_factor
     vhost = server.vhost()
     raw.declare(vhost)
     vhost.trace()
-    tap = probe.listen(vhost.url).wait_for("deliveries observed")
+    tap = probe.listen(vhost.url).wait_for("Deliveries are observed")
     server.restart()
     raw.declare(vhost)
     tap.wait_for("Tracing is off")
@@ -155,7 +155,7 @@ def test_a_blocked_reader_stops_neither_the_tap_nor_the_recording(vhost, probe):
     send(vhost, 5000, padding="x" * 2000)
     tap.wait_for('"kind":"command"', times=5000, where="recording")
     tap.end(signal.SIGTERM).process.stdout.close()
-    assert "left out while the output was blocked" in tap.err
+    assert "could not be printed while the output was blocked" in tap.err
     assert tap.report()["totals"].items() >= {"commands": 5000, "gaps": 0}.items()
 
 

@@ -97,7 +97,7 @@ def test_tracing_switched_on_and_off_meanwhile(vhost, new_fleet, probe):
     tap = probe.listen(vhost.url)
     vhost.trace()
     fleet.call("ping")
-    tap.wait_for("deliveries observed")
+    tap.wait_for("Deliveries are observed")
     vhost.trace(on=False)
     fleet.call("ping")
     tap.wait_for("Tracing is off", times=2)

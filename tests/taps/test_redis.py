@@ -73,7 +73,7 @@ def test_a_killed_workers_binding_is_left_out(redis, new_fleet, probe):
     report = tap.report()
     assert counts(report) == fleet.truth()
     assert alarms(report) == []
-    assert any(GAMMA in note and "roster may be short" in note for note in report["notes"])
+    assert any(GAMMA in note and "may be too low" in note for note in report["notes"])
 
 
 def test_another_db_prefix_and_namespace_are_found_and_reached(redis, new_fleet, probe):

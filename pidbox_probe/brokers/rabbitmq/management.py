@@ -53,7 +53,8 @@ class Management:
             _ = parts.port
         except ValueError:
             raise ProbeError(
-                "--management-url looks like http://host:15672, with any password percent-encoded."
+                "--management-url must look like http://host:15672, with any password "
+                "percent-encoded."
             ) from None
         path = parts.path.rstrip("/").removesuffix("/api")
         self._base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}/api"

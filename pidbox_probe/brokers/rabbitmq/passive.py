@@ -57,7 +57,7 @@ def look_at_mailboxes(
 
 def _as_mailbox(worker: str, look: QueueLook) -> Mailbox | Note | None:
     if look.exists is None:
-        loss = "a worker that is gone, or in another namespace, may be taken for one that is here"
+        loss = "a worker that is gone, or in another namespace, may be counted as present"
         return refusal_note("workers' mailboxes", loss) if look.is_refused else None
     return Mailbox(time.time(), Source.PASSIVE_DECLARE, worker, look.exists, look.consumers)
 

@@ -94,7 +94,7 @@ class RabbitSurvey(Survey):
         return found
 
     def find_task(self, task_id: str, routing_keys: Mapping[str, str]) -> Trail:
-        return Trail(not_searched=["the queues, since RabbitMQ does not let us see into one"])
+        return Trail(not_searched=["the queues, since RabbitMQ cannot list the messages in one"])
 
     def listing(self) -> list[Event]:
         if self._given_api is None or time.monotonic() < self._api_retry_t:
@@ -280,8 +280,8 @@ class RabbitSurvey(Survey):
             events.append(
                 _no_count(
                     f"The unacked count of {some(ambiguous)} is not known. A gevent or eventlet "
-                    "worker takes tasks on a connection that does not name it, and that could not "
-                    "be told from the others by its host and queues."
+                    "worker's connection does not carry its name, and its host and queues match "
+                    "more than one connection."
                 )
             )
         if unlisted := sorted(missing - apart):

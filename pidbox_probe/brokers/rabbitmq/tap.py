@@ -226,7 +226,7 @@ class RabbitSession(Session):
             return ""
         roster = ""
         if not self._has_list:
-            roster = "A worker with no heartbeats, or slow ones, may be missing from the counts"
+            roster = "The counts may miss a worker that sends no heartbeats, or sends them rarely"
             roster += ". " if self._list else "; --management-url lists them all. "
         trace_on = shell("rabbitmqctl", "trace_on", "-p", self._link.endpoint.path)
         if self._status["trace"] == ACCESS_REFUSED:
@@ -397,7 +397,7 @@ class RabbitSession(Session):
                 if found:
                     self._say_once(found)
         if self._mailboxes.evicted:
-            text = "There were too many worker names: the tap stopped checking on the oldest."
+            text = "There were too many worker names, so the oldest are no longer checked."
             self._say_once(Note(now, Source.TAP, "forgotten", text))
 
     def _say_once(self, note: Note) -> None:

@@ -76,7 +76,8 @@ def failing_as_lost() -> Iterator[None]:
 
 def denied(refusal: Exception) -> ProbeError:
     return ProbeError(
-        f"Redis refused: {clip(str(refusal), 200)}. docs/brokers.md has the least ACL."
+        f"Redis refused: {clip(str(refusal), 200)}. docs/brokers.md lists the ACL rules that "
+        "probe needs."
     )
 
 

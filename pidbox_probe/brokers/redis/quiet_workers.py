@@ -54,7 +54,10 @@ class TaskConsumers:
         try:
             clients = self._server.client.client_list()
         except ResponseError:
-            self.obstacle = "CLIENT LIST, which may tell, was refused (+client|list)"
+            self.obstacle = (
+                "CLIENT LIST, which could show the difference, was refused (add +client|list to "
+                "the ACL)"
+            )
             return None
         if len(clients) > MAX_CLIENTS:
             self.obstacle = f"Redis has over {MAX_CLIENTS:,} clients, too many to keep listing"
@@ -69,5 +72,5 @@ class TaskConsumers:
             ours = (server.prefix, server.broker.namespace)
             self._is_only_fleet = all((one.prefix, one.namespace) == ours for one in found)
         if not self._is_only_fleet:
-            self.obstacle = "another fleet shares the db, so its connections do not tell"
+            self.obstacle = "another fleet shares the db, so counting connections does not help"
         return self._is_only_fleet

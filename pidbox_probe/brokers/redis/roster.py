@@ -159,20 +159,24 @@ class RedisRoster:
         text = None
         if self._inferred:
             text = (
-                f"Counted with no heartbeat heard: {some(self._inferred)}. That is inferred: as "
-                "many connections waited for tasks as Redis lists workers."
+                "These workers sent no heartbeat, but are counted as alive: "
+                f"{some(self._inferred)}. Redis has as many connections waiting for tasks as it "
+                "lists workers."
             )
         elif self._doubted:
-            why = self._consumers.obstacle or "the connections do not show all to be alive"
+            why = (
+                self._consumers.obstacle
+                or "Redis's connections do not show that all of them are alive"
+            )
             # With no heartbeat at all, the bindings are the only roster that there is.
             outcome = (
-                "The roster may be short: such a worker counts only once it is seen to reply."
+                "They are counted only once they reply, so the counts may be too low."
                 if self._heard_until
-                else "The roster may be long: all are counted."
+                else "All are counted, so the counts may be too high."
             )
             text = (
-                f"Bound on Redis, but no heartbeat was heard: {some(self._doubted)}. A killed "
-                f"worker looks like one with rare or no heartbeats, and {why}. {outcome}"
+                f"Redis lists these workers, but they sent no heartbeat: {some(self._doubted)}. "
+                f"They may have been killed, or have heartbeats turned off, and {why}. {outcome}"
             )
         self._note(t, "roster", text)
 

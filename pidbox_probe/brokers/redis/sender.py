@@ -25,8 +25,9 @@ MAX_EVENTS_AT_ONCE = 5000
 MAX_PRIORITY = 9
 
 _MAY_LACK_ROOM = (
-    "This Redis user may not run INFO, so the room for the workers' replies was tested only in "
-    "part. A worker exits if a full Redis refuses its reply. Add to the user's ACL: +info"
+    "This Redis user may not run INFO, so probe could not fully check that Redis has room for the "
+    "workers' replies. A worker exits if a full Redis refuses its reply. Add to the user's ACL: "
+    "+info"
 )
 _MAY_LEAVE_A_KEY = (
     "This Redis user may not make its reply list expire, so a late reply would leave a key "

@@ -139,7 +139,7 @@ class MessageEvents:
             self._warned_servers[servers] = None
             text = (
                 f"One message was published on both {' -> '.join(other)} and {' -> '.join(this)}. "
-                "If these are the two legs of a proxy, what crosses it counts twice, and a worker "
-                "looks like two with one name. Capture one leg only."
+                "If these are the two sides of a proxy, its messages are counted twice, and each "
+                "worker looks like two with the same name. Capture only one side."
             )
             self.events.append(Note(t, Source.CAPTURE, "legs", text))

@@ -199,11 +199,14 @@ class Proxies:
             return
         self._proxies[proxy] = broker
         text = (
-            f"{proxy} is a proxy for {broker}, and the capture holds both legs. "
-            f"The connections to {proxy} were left out as copies."
+            f"{proxy} is a proxy for {broker}, and the capture holds both of its sides. The "
+            f"connections to {proxy} were left out as copies."
         )
         if proxy in self._read_addresses:
-            text += " That showed late: what crossed both legs before then counts twice."
+            text += (
+                " This was noticed late, so earlier messages that passed through both are counted "
+                "twice."
+            )
         self._events.append(Note(t, Source.CAPTURE, "proxy", text))
 
     def _read_or_leave_out(self, t: float, leg: Leg, data: bytes, read: Sink) -> None:

@@ -304,7 +304,12 @@ class Reassembler:
         if one.next is not None and (ahead := _ahead(seq, one.next)) <= 0:
             if ahead <= -_FAR:
                 self._give_up(one)
-                self._call(t, one.reader.gap, one.side, "a connection began again, unseen")
+                self._call(
+                    t,
+                    one.reader.gap,
+                    one.side,
+                    "a connection was opened again, and its start was not captured",
+                )
                 one.next = None
             elif not _acks_unseen(one, one.ack):
                 self._deliver(one, seq, t, payload, cut)

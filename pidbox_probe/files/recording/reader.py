@@ -28,7 +28,7 @@ class Reader(Decoder):
             )
             raise ProbeError(
                 f"{self._name} {what}. A recording is the UTF-8 file that `probe listen -o FILE` "
-                "writes, with its first line."
+                "writes, and must still have its first line."
             )
         self.part = header["part"] if isinstance(header.get("part"), int) else 1
         self.is_strict = header.get("strict_mask") is True

@@ -68,8 +68,8 @@ def check_appendable(path: Path, strict_mask: bool) -> int | None:
     # The other way round does no harm: the header goes on saying that the file is not strict.
     if reader.is_strict and not strict_mask:
         raise ProbeError(
-            f"{path} is a strict recording, and with free text in it, it would look safer than it "
-            "is. Leave out --no-strict-mask, or name another file."
+            f"{path} is marked as strictly masked, so free text cannot be added to it. Leave out "
+            "--no-strict-mask, or name another file."
         )
     return reader.part
 

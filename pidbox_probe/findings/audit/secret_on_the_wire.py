@@ -55,8 +55,8 @@ class SecretOnTheWire(Detector):
             yield self.finding(
                 "warning",
                 where,
-                summary=f"A secret travels at {some(secrets.paths)}. Anyone who may read the "
-                "broker can ask for it.",
+                summary=f"A secret is in the message, at {some(secrets.paths)}. Anyone with "
+                "access to the broker can get it.",
                 evidence={"where": where, "paths": secrets.paths, "count": len(secrets.paths)},
                 remedy=remedy(
                     f"{fix} Rotate it if others can read the broker. To see who asks:",

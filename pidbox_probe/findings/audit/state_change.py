@@ -67,7 +67,7 @@ class StateChange(Detector):
                 summary=f"{counted(count, 'command')}; the last at {timestamp(last['t'])}, to "
                 f"{clip(last['to'], 80)}{sender}.",
                 evidence={"method": method, "commands": count, "trail": trail},
-                remedy="Check that it was meant. To see each one's sender and effect, run `probe "
-                f"history` on a recording or a capture, with `--method {method}`.",
+                remedy="Check that it was intended. To see each one's sender and effect, run "
+                f"`probe history` on a recording or a capture, with `--method {method}`.",
                 seen=changes.seen,
             )

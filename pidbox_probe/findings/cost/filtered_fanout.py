@@ -1,7 +1,7 @@
 """Commands that named a destination also reached bystanders, which discarded them.
 
-Info, or a warning from 1,000 discards a second. A discard costs a worker about 0.1 ms of CPU, so
-that is a tenth of a core over the whole fleet.
+Info, or a warning from 1,000 discards per second. A discard costs a worker about 0.1 ms of CPU,
+so that is a tenth of a core over the whole fleet.
 """
 
 from collections.abc import Iterator
@@ -59,8 +59,8 @@ class FilteredFanout(Detector):
             "warning" if is_wasteful else "info",
             some(map(names.exchange, snapshot.namespaces)),
             summary=f"Workers discarded {counted(discarded, 'delivery', 'deliveries')} meant for "
-            f"others ({snapshot.known_basis}): an estimated {duration(cpu_s)} of CPU in all, at "
-            "0.1 ms each.",
+            f"others ({snapshot.known_basis}). That cost an estimated {duration(cpu_s)} of CPU in "
+            "total, at 0.1 ms each.",
             evidence={
                 "addressed_commands": snapshot.addressed,
                 "discarded": discarded,
@@ -79,5 +79,8 @@ def _remedy(snapshot: Snapshot) -> str:
     if not snapshot.abilities.can_send_to_one_worker:
         return f"{advice} Redis has no way to send a command to one worker alone."
     if snapshot.methods.get("ping") and snapshot.methods["ping"].discarded_known:
-        return f"{advice}\n`probe ping` reaches one worker only. {steps.liveness_check(snapshot)}"
+        return (
+            f"{advice}\n"
+            f"`probe ping` reaches only the worker that it names. {steps.liveness_check(snapshot)}"
+        )
     return f"{advice} Celery sends every command to every worker, whatever it names."

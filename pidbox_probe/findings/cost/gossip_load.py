@@ -1,7 +1,7 @@
 """Workers gossip: each receives every worker's heartbeat, so the load grows with N x N.
 
-Info, or a warning from 1,000 deliveries a second, which a default fleet makes at 45 workers. That
-is about a seventh of a core over the whole fleet on RabbitMQ, and nearly half of one on Redis.
+Info, or a warning from 1,000 deliveries per second, which a default fleet makes at 45 workers.
+That is about a seventh of a core over the whole fleet on RabbitMQ, and nearly half of one on Redis.
 [Cutting the load](load.md) says how it is known.
 """
 
@@ -49,9 +49,9 @@ class GossipLoad(Detector):
         yield self.finding(
             "warning" if is_heavy else "info",
             "gossip",
-            summary=f"{receivers} received every heartbeat: {per_s:,.1f} deliveries a second "
-            f"({events.gossip.basis}), which take {percent(cores)} of a core in all. That is an "
-            f"estimate, at {1000 * snapshot.abilities.gossip_cpu_s:.2f} ms each.",
+            summary=f"{receivers} received every heartbeat: {per_s:,.1f} deliveries per second "
+            f"({events.gossip.basis}). That uses an estimated {percent(cores)} of one core in "
+            f"total, at {1000 * snapshot.abilities.gossip_cpu_s:.2f} ms each.",
             evidence={
                 "gossiping_workers": gossiping,
                 "gossip_deliveries": events.gossip.messages,

@@ -66,7 +66,7 @@ class LargeReply(Detector):
             yield self.finding(
                 "warning" if large.warning_t >= since else "info",
                 method,
-                summary=f"{reply.worker} replied with {size(reply.body_bytes)}, filled by "
+                summary=f"{reply.worker} replied with {size(reply.body_bytes)}. Most of that is "
                 f"{filling}{items}.",
                 evidence={
                     "method": method,
@@ -97,4 +97,4 @@ def _remedy(method: str) -> str:
             "lower CELERY_WORKER_REVOKES_MAX to well above that. A worker forgets the oldest ids "
             "past that limit, and would run those tasks."
         )
-    return f"{ask_less} If task arguments fill it, pass tasks a reference and not their data."
+    return f"{ask_less} If task arguments make it large, pass tasks a reference and not their data."

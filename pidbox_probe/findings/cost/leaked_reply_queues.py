@@ -52,7 +52,10 @@ class LeakedReplyQueues(Detector):
 
 
 def _remedy(leaked: LeakedReplies, locator: tuple[str, ...]) -> str:
-    cause = "Give liveness checks more time than their inspect timeout."
+    cause = (
+        "Give each liveness check a longer timeout than its `celery inspect`, so that it is not "
+        "killed while it waits."
+    )
     # Without its binding a waiting caller would get no reply, and its liveness check would fail.
     if leaked.key is not None and leaked.count >= IDLE_REPLY_BINDINGS:
         return (

@@ -99,14 +99,17 @@ class MingleStorm(Detector):
             step = f"Read the log of {node}, to see why it keeps restarting or reconnecting."
         skip = worker_flags.after(
             worker_flags.against_skipping_mingle(snapshot),
-            "Add --without-mingle to your workers' command line, to skip the round.",
+            "Add --without-mingle to your workers' command line, to skip mingle.",
         )
         return f"{step}\n{skip}"
 
     def _causes(self) -> Iterator[str]:
         if self._peak_per_minute >= ROUNDS_PER_MINUTE:
             rounds = self._peak_per_minute
-            yield f"{rounds:,} hello rounds in one minute, each answered by every worker."
+            yield (
+                f"Workers said hello (mingle) {rounds:,} times in one minute, and every other "
+                "worker answered each time."
+            )
         restarts, node = self._most_by_one
         if restarts >= RESTARTS_PER_MINUTE:
             yield (
@@ -115,4 +118,4 @@ class MingleStorm(Detector):
             )
         if self._heaviest_bytes >= HEAVY_BYTES:
             ids = f", with {self._revoked_ids:,} revoked ids in one" if self._revoked_ids else ""
-            yield f"One hello drew {size(self._heaviest_bytes)} of replies{ids}."
+            yield f"One hello got {size(self._heaviest_bytes)} of replies{ids}."

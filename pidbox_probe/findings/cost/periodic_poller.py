@@ -48,7 +48,7 @@ class PeriodicPoller(Detector):
             f"{', '.join(methods)} every {period_s:.1f} s{many}: {percent(share)} of all commands."
         )
         if name == BLIND_LIVENESS:
-            summary += " It names no worker, so it passes when any sibling answers."
+            summary += " It names no worker, so it passes when any other worker answers."
         latest = sorted(group, key=lambda one: -one.last_t)
         lately = self.fleet.watch.ago(MISSED_PERIODS * period_s)
         return self.finding(
@@ -72,18 +72,18 @@ class PeriodicPoller(Detector):
                 tuple(one.last_call for one in latest),
             ),
             lasts=latest[0].last_t >= lately,
-            title="A dead worker would pass its check" if name == BLIND_LIVENESS else None,
+            title="A dead worker would pass its liveness check" if name == BLIND_LIVENESS else None,
         )
 
 
 def _remedy(caller: str, method: str, snapshot: Snapshot) -> str:
     if caller == BLIND_LIVENESS:
-        return f"Have each check ask its own worker. {steps.liveness_check(snapshot)}"
+        return f"Make each check ping only its own worker. {steps.liveness_check(snapshot)}"
     if caller == LIVENESS:
         return (
-            "Below thousands of workers, starting `celery inspect` (an estimated 0.5 s of CPU) "
-            "costs far more than the fan-out. "
-            f"`probe ping` is lighter. {steps.liveness_check(snapshot)}"
+            "Each run of `celery inspect` needs an estimated 0.5 s of CPU to start. Unless you "
+            "have thousands of workers, that costs far more than its messages. `probe ping` is "
+            f"lighter. {steps.liveness_check(snapshot)}"
         )
     if caller == DOCTOR:
         return "If you do not need it this often, give it a longer --watch."

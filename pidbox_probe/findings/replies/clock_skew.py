@@ -110,8 +110,8 @@ class ClockSkew(Detector):
     def _skewed(self, name: str, off: _Off) -> Finding:
         others = "the other workers" if off.fleet_s else "this machine"
         summary = (
-            f"Its clock is {_ahead(off.skew_s)} {others}. Peers log drift, and it runs tasks with "
-            f"an ETA {'early' if off.skew_s > 0 else 'late'}."
+            f'Its clock is {_ahead(off.skew_s)} {others}. Other workers log "Substantial '
+            f'drift", and it runs tasks with an ETA {"early" if off.skew_s > 0 else "late"}.'
         )
         if off.is_alone:
             summary += " No other worker shows which clock is right."
@@ -136,7 +136,7 @@ class ClockSkew(Detector):
             summary=f"The workers agree with each other, and are {_ahead(ours.skew_s)} the machine "
             "that watched them.",
             evidence={"cause": "our clock", "skew_s": round(-ours.skew_s, 1)},
-            remedy=remedy("Here, see whether the clock is synchronized:", _CHECK_SYNC),
+            remedy=remedy("On this machine, see whether the clock is synchronized:", _CHECK_SYNC),
             seen=ours.seen,
             lasts=any(abs(skew_s - ours.skew_s) <= DRIFT_S for skew_s in skews),
         )
@@ -170,8 +170,8 @@ class ClockSkew(Detector):
             "info",
             some(zones),
             title="The workers are in different time zones",
-            summary="Celery takes the difference between the workers' time zones for drift, and "
-            "logs it in whole hours.",
+            summary="Celery mistakes the difference between the workers' time zones for clock "
+            "drift, and logs a drift of whole hours.",
             evidence={"cause": "time zones", "zones": sorted(zones)},
             remedy="If no task or schedule depends on its worker's local time, give every worker "
             "the same TZ. Otherwise ignore those log lines.",

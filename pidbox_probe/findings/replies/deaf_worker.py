@@ -19,7 +19,7 @@ from ..finding import Finding
 
 # A worker that is only busy or frozen stops its heartbeats too, and one that refuses a command
 # still subscribes. So it takes one of these signs from the broker, with heartbeats after it.
-_NOT_REACHED = "Redis had no subscription of its to deliver a ping to"
+_NOT_REACHED = "it is not subscribed to commands on Redis"
 _NO_PATTERN = "nothing on Redis subscribes to commands"
 _NO_MAILBOX = "it has lost its mailbox"
 _NO_CONNECTION = "no connection to Redis subscribes to commands or asks for tasks"

@@ -69,7 +69,11 @@ class DuplicateNodeName(Detector):
             return
         # A restart changes the pid once. Only a second process brings an old one back.
         if pid in pids:
-            self._note(worker, f"pids {min(pid, pids[-1])} and {max(pid, pids[-1])} take turns", t)
+            self._note(
+                worker,
+                f"heartbeats come from both pid {min(pid, pids[-1])} and pid {max(pid, pids[-1])}",
+                t,
+            )
         self._pids[worker] = [*pids, pid][-KEPT_PIDS:]
 
     def _note(self, worker: str, how: str, t: float, command: Command | None = None) -> None:

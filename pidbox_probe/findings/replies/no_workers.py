@@ -15,8 +15,8 @@ from .deaf_worker import DeafWorker
 
 _START_AGAIN = "Start the workers again. If they crashed, read their logs first."
 _FIND_THEM = (
-    "Check that the workers run. If they do, give `probe doctor` their app with -A, to use their "
-    "broker, db, prefix and namespace. Check that their worker_enable_remote_control is on."
+    "Check that the workers are running, with worker_enable_remote_control on. If they are, give "
+    "`probe doctor` their app with -A, so that it uses the same broker, db, prefix and namespace."
 )
 
 
@@ -61,16 +61,16 @@ class NoWorkers(Detector):
 def _clues(snapshot: Snapshot) -> list[str]:
     clues = snapshot.notes_on("elsewhere")
     if gone := [name for name, state in snapshot.states.workers.items() if state == GONE]:
-        clues.append(f"Gone without a goodbye: {some(gone)}.")
+        clues.append(f"These vanished without shutting down: {some(gone)}.")
     if snapshot.outsiders:
         clues.append(
             f"{some(snapshot.outsiders)} sent heartbeats but had no mailbox here: remote control "
-            "is off, or the namespace (control_exchange) is another."
+            "is off, or it uses another namespace (control_exchange)."
         )
     consumed = [name for name, queue in snapshot.queues.items() if queue.consumers]
     if consumed and not clues:
         clues.append(
-            f"Yet queue {some(consumed)} has consumers, in another namespace or with remote "
-            "control off."
+            f"But queue {some(consumed)} has consumers, so workers may run in another namespace, "
+            "or with remote control off."
         )
     return clues

@@ -78,7 +78,8 @@ class SilentWorker(Detector):
         return self.finding(
             "error",
             f"{silent} of {some(unheard)}",
-            summary="More workers subscribe than answered. Redis does not say which they are.",
+            summary="More workers are subscribed on Redis than answered. Redis does not say which "
+            "they are.",
             evidence={
                 "bindings": len(bindings.workers),
                 "subscribers": bindings.subscribers,
@@ -115,9 +116,11 @@ def _remedy(silence: Silence, snapshot: Snapshot) -> str:
         return f"{step}\nIf it still does not answer, it is frozen. {restart}"
     busy = f"A {pool} pool that a task blocks" if pool else "A solo pool that is busy with a task"
     step = remedy(
-        f"{busy} answers after the tasks that it has taken. Ask again, and wait longer. If the "
-        "fleet signs its messages (auth), add -A:",
+        f"{busy} answers only when the tasks that it has taken are done. Ask again, and wait "
+        "longer. If the fleet signs its messages (auth), add -A:",
         wait_longer,
     )
-    frozen = "Only if its log shows no task for longer than its longest one takes, it is frozen."
+    frozen = (
+        "It is frozen only if its log has shown no task for longer than its longest task needs."
+    )
     return f"{step}\n{frozen} {restart}"

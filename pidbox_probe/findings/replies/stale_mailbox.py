@@ -20,7 +20,7 @@ from ..finding import Finding
 
 class StaleMailbox(Detector):
     id = "stale-mailbox"
-    title = "A mailbox has outlasted its worker"
+    title = "A worker is gone, but its mailbox is left"
     clears_after_s = 0.0
 
     def __init__(self, shared: Shared) -> None:

@@ -73,10 +73,11 @@ class UnknownDestination(Detector):
             nearest = _nearest(name, known) if rank < self.most_listed else []
             if name in snapshot.outsiders:
                 why = (
-                    "It sends heartbeats, so its remote control is off or its namespace is another."
+                    "It sends heartbeats, so its remote control is off, or it uses another "
+                    "namespace."
                 )
             elif name in snapshot.workers:
-                why = "It had one at another time, so it was down or restarting."
+                why = "It had a mailbox at another time, so it was down or restarting."
             else:
                 why = f"Nearest: {', '.join(nearest)}." if nearest else "It may have been killed."
             yield self.finding(

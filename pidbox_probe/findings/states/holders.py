@@ -36,13 +36,14 @@ DRAINING = Account(
     "See whether a worker is still shutting down. If none is, their worker was killed.",
     LONGEST_PAUSE_S,
 )
-_TAKEN_JUST_NOW = Account(account.FLOWING, "they were taken during the visit")
+_TAKEN_JUST_NOW = Account(account.FLOWING, "a worker took them during this check")
 _MAY_RUN = Account(account.RUNNING, "they may be running")
 _STRANDED = Account(account.STRANDED, "no running worker holds them")
 _OF_THE_KILLED = Account(account.STRANDED, "no worker that answered holds them, and one was killed")
 _MAY_BE_STRANDED = Account(
     UNEXPLAINED,
-    "they wait for an ETA, but the workers seem to hold fewer, so some may be a killed worker's",
+    "they wait for an ETA, but the running workers seem to hold fewer of them, so a killed worker "
+    "may have had some",
     "Those come back only after the visibility timeout, which may be past their ETA. To see which "
     "the workers hold, read the help of --ask-reserved.",
     inf,

@@ -16,9 +16,13 @@ from .holders import SLACK_S, Starts
 from .visit import Visit
 
 NOT_LOOKED_AT = QueueState(
-    account.NOT_CHECKED, "the last visit has no count", account.NOT_CHECKED, account.NOT_CHECKED, 0
+    account.NOT_CHECKED,
+    "its tasks were not counted at the last check",
+    account.NOT_CHECKED,
+    account.NOT_CHECKED,
+    0,
 )
-CUT_SHORT = replace(NOT_LOOKED_AT, reason="the visit ended before its second look")
+CUT_SHORT = replace(NOT_LOOKED_AT, reason="the check was stopped before it had looked twice")
 
 
 def was_cut_short(snapshot: Snapshot) -> bool:

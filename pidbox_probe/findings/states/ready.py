@@ -117,7 +117,7 @@ def _pool_full(queue: str, workers: list[Progress], visit: Visit) -> Account | N
 def _just_sent(queue: str, workers: list[Progress], visit: Visit) -> Account | None:
     if visit.first.ready(queue):
         return None
-    return Account(UNEXPLAINED, "they were sent during the visit", WATCH, DEPLOY_S)
+    return Account(UNEXPLAINED, "they were sent during this check", WATCH, DEPLOY_S)
 
 
 def _rate_limited(queue: str, workers: list[Progress], visit: Visit) -> Account | None:
@@ -157,7 +157,7 @@ def _left_over(workers: list[Progress], visit: Visit) -> Account:
         reason = f"{_names(batching)} may be filling or running a batch"
         return Account(UNEXPLAINED, reason, WATCH, LONGEST_PAUSE_S)
     if visit.changing:
-        reason = f"{some(visit.changing, 2)} started, stopped or fell silent during the visit"
+        reason = f"{some(visit.changing, 2)} started, stopped or fell silent during this check"
         return Account(UNEXPLAINED, reason, WATCH, DEPLOY_S)
     return Account(
         UNEXPLAINED,
@@ -171,7 +171,7 @@ def _discarded(queue: str, workers: list[Progress], visit: Visit) -> Account | N
         return None
     return Account(
         UNEXPLAINED,
-        "they leave the queue and none starts, so they may be expired, revoked or unknown tasks",
+        "workers take them but start none, so they may be expired, revoked or unknown tasks",
         f"Search the log of {_names(workers)} for 'Discarding' and 'unregistered'.",
         inf,
     )
@@ -196,7 +196,7 @@ def excuse_of(worker: Progress) -> Account | None:
     if worker.before.registered is None:
         return Account(UNEXPLAINED, f"{name} may have a rate limit: it did not say", log, DEPLOY_S)
     if not worker.polls_promptly or worker.standby_queues:
-        reason = f"{name} polls rarely, or stands by for another consumer"
+        reason = f"{name} polls rarely, or is the standby of a single active consumer"
         return Account(UNEXPLAINED, reason, log, LONGEST_PAUSE_S)
     return None
 

@@ -14,7 +14,7 @@ from .holders import Holders, Starts
 from .ready import excuse_of, stuck_among
 from .visit import Visit
 
-_PAST_THE_SAMPLE = Account(account.NOT_CHECKED, "only the oldest were looked at")
+_PAST_THE_SAMPLE = Account(account.NOT_CHECKED, "only the oldest were checked")
 
 
 def explain(queue: str, visit: Visit, first_seen: Mapping[UnackedTask, Starts]) -> list[Entry]:

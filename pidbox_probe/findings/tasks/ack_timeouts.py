@@ -54,7 +54,7 @@ class AckTimeouts:
         now = {name: self._holding_of(worker) for name, worker in visit.workers.items()}
         self._holding = {name: one for name, one in now.items() if one}
         for name, (old, left_t) in self._closed.items():
-            sign = f"It left after it had held a task for {period(left_t - old.since_t)}."
+            sign = f"The worker left after it had held a task for {period(left_t - old.since_t)}."
             yield _case("error", name, "An ack timeout closed a worker's channel", sign, old)
         for name, one in self._holding.items():
             held_s = one.seen_t - one.since_t

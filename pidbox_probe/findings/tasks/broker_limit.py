@@ -79,7 +79,8 @@ def _memory(
     share = now.used_bytes / now.max_bytes if now.max_bytes else 0
     policy = now.eviction_policy
     usage = (
-        f"It uses {size(now.used_bytes)} of its maxmemory of {size(now.max_bytes)}, under {policy}."
+        f"It uses {size(now.used_bytes)} of its maxmemory of {size(now.max_bytes)}, with the "
+        f"policy {policy}."
     )
     more_memory = remedy(_MORE_MEMORY, shell(*cli, "info", "memory"))
     evicted = f"It has evicted {counted(now.evicted_keys, 'key')} since it started."
@@ -108,7 +109,10 @@ def _memory(
         )
         return case("error", title, " ".join(filter(None, [*signs, harm])), more_memory)
     if is_evicting:
-        summary = f"{usage} {evicted} Those are keys that expire, such as results, and no queues."
+        summary = (
+            f"{usage} {evicted} This policy evicts only keys that expire, such as results. Queues "
+            "are safe."
+        )
         return case("warning", "Redis evicts keys that expire", summary, more_memory)
     if share >= NEAR_SHARE:
         return case("warning", "Redis is nearly full", usage, more_memory)

@@ -41,9 +41,9 @@ _OF_REDIS = {
     ),
     Refusal.FAILED_SAVE: (
         "Redis takes no writes, because it cannot save",
-        "Free disk space on its host, or repair the rights to its `dir`. It takes writes again "
-        "after its next save. Do not restart it first: what it has not saved would be lost. This "
-        "shows the last save:",
+        "Free disk space on its host, or repair the permissions of its `dir`. It takes writes "
+        "again after its next save. Do not restart it first: what it has not saved would be lost. "
+        "This shows the last save:",
         "persistence",
     ),
     Refusal.TOO_FEW_REPLICAS: (
@@ -107,7 +107,7 @@ class BrokerRefusal(Detector):
                 "queue, since its tasks would be lost. This shows which nodes run:",
                 "rabbitmqctl cluster_status",
             )
-            cure += "\nA quorum queue (x-queue-type) outlasts the loss of one node in three."
+            cure += "\nA quorum queue (x-queue-type) survives the loss of one node in three."
             return Case(
                 "error", sign, summary, evidence, cure, cause, "RabbitMQ cannot reach a queue"
             )

@@ -66,7 +66,7 @@ class FullPool(VisitDetector):
         progress = f"None has finished for {period(still_s)}." if still_s else "Tasks do finish."
         waiting = f"Tasks that wait for a slot: {one.backlog:,}."
         if not one.backlog:
-            waiting = "Whether more tasks wait inside the workers could not be seen."
+            waiting = "More tasks may wait inside the workers, which could not be checked."
         return Case(
             "warning" if is_stuck and one.backlog else "info",
             queue,

@@ -29,13 +29,13 @@ MAX_IN_REMEDY = 20
 HELLO_FOLLOWS_S = 1.0
 
 NO_MINGLE = "runs without mingle"
-NO_PEER = "no worker that knew was left to mingle with"
+NO_PEER = "no running worker was left to tell it"
 _KEEP_MINGLE = "For its next start, take --without-mingle off its command line."
 # A worker does not start if it cannot open the file, and writes it only when it exits.
 _KEEP_STATE = (
-    "Restart workers one at a time, so that one which knows is always left. Or, if each has a "
-    "writable folder of its own that outlasts it, add --statedb with a file there. A worker that "
-    "is killed does not save that file."
+    "Restart workers one at a time, so that a running one can always pass the revokes on. Or give "
+    "each worker its own --statedb file, in a writable folder that survives restarts. A worker "
+    "that is killed does not save that file."
 )
 
 

@@ -120,12 +120,12 @@ def _summary(hoard: _Hoard, looks: int, is_passing: bool) -> str:
     )
     if one.absent:
         summary = (
-            f"This holds only if {some(one.absent)}, which did not answer, has none of these "
+            f"This is true only if {some(one.absent)}, which did not answer, has none of these "
             f"tasks. {summary}"
         )
     if looks > 1:
-        doubt = ", so it may be a moment's" if is_passing else ""
-        summary += f" Seen in {hoard.seen.count} of {looks} looks{doubt}."
+        doubt = ", so it may have been brief" if is_passing else ""
+        summary += f" Seen in {hoard.seen.count} of {looks} checks{doubt}."
     if not one.queues_known:
         summary += " The idle workers' queues were not seen; `probe doctor` asks for them."
     return summary

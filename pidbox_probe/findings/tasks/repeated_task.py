@@ -35,8 +35,9 @@ _HELD_BY_A_WORKER = (
 )
 _RAISE_TIMEOUT = (
     "Set the transport option visibility_timeout above the longest time that a task stays "
-    "unacked: its ETA, its wait in a worker and, with late acks, its run. Set it for every worker "
-    "in this db, since the shortest holds for all. A killed worker's tasks then return later."
+    "unacked. That includes its ETA, its wait in a worker and, with late acks, its run time. Set "
+    "it for every worker in this db, since the shortest value applies to all. A killed worker's "
+    "tasks then return later."
 )
 
 
@@ -77,7 +78,11 @@ class RepeatedTask(VisitDetector):
             by_name.setdefault(one.name, {}).setdefault(one.id, one)
         for name, repeats in by_name.items():
             first = next(iter(repeats.values()))
-            more = f" So do {len(repeats) - 1:,} more of this name." if len(repeats) > 1 else ""
+            more = (
+                f" The same is true of {len(repeats) - 1:,} more with this name."
+                if len(repeats) > 1
+                else ""
+            )
             yield Case(
                 "warning",
                 name,
@@ -92,7 +97,7 @@ class RepeatedTask(VisitDetector):
                     else None,
                 },
                 remedy=_remedy(first, visit),
-                title="A task may run twice: it outlasts the visibility timeout"
+                title="A task may run twice, because of the visibility timeout"
                 if first.is_forecast
                 else None,
             )

@@ -91,13 +91,13 @@ class RestartLoop(Detector):
             yield self.finding(
                 "warning",
                 subject,
-                summary=f"{len(runs)} runs in a row of {some(set(names))} each lasted "
+                summary=f"The last {len(runs)} runs of {some(set(names))} each lasted "
                 f"{duration(longest_s)} or less. They ended with: {', '.join(ends)}.",
                 evidence={"workers": names, "longest_run_s": round(longest_s, 1), "ends": ends},
                 remedy=f"Read the log of {names[-1]}, and find why each run ended.\n"
-                "With no goodbye, look for an out-of-memory kill, or a task that kills its worker. "
-                "With a goodbye, look for a liveness check that fails. With a reconnect, look for "
-                "the error that closed its connection.",
+                "If it sent no goodbye (Celery's worker-offline event), look for an out-of-memory "
+                "kill, or a task that kills its worker. If it sent one, look for a liveness check "
+                "that fails. If it reconnected, look for the error that closed its connection.",
                 seen=seen,
             )
 

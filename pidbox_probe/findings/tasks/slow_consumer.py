@@ -74,8 +74,8 @@ class SlowConsumer(Detector):
         return self.finding(
             "info",
             queue,
-            summary=f"The window of {row.worker or row.client} was full for the last "
-            f"{duration(stuck_s)}, with no ack.",
+            summary=f"The prefetch window of {row.worker or row.client} was full for the last "
+            f"{duration(stuck_s)}, and nothing was acked.",
             evidence={
                 "unacked": row.unacked,
                 "prefetch_count": row.prefetch_count,
@@ -107,11 +107,12 @@ class SlowConsumer(Detector):
         return self.finding(
             "warning",
             queue,
-            summary=f"{counted(len(rows), 'consumer')} kept a full window of "
+            summary=f"{counted(len(rows), 'consumer')} kept a full prefetch window of "
             f"{rows[0].prefetch_count} ({unacked or 0:,} unacked at the peak) and acked "
-            f"{rate:,.1f} a second{fall}. Deliver-to-ack: P50 {duration(p50)}, P95 "
-            f"{duration(p95)}, P99 {duration(p99)}. While slow, a message spent about {share:.0%} "
-            f"of {duration(held_s)} waiting behind the prefetch, with {at_once} handled at a time.",
+            f"{rate:,.1f} per second{fall}. From delivery to ack: P50 {duration(p50)}, P95 "
+            f"{duration(p95)}, P99 {duration(p99)}. While it was slow, a message spent about "
+            f"{share:.0%} of {duration(held_s)} waiting inside the consumer, which handles "
+            f"{at_once} at a time.",
             evidence={
                 "consumers": len(rows),
                 "prefetch_count": rows[0].prefetch_count,
@@ -135,7 +136,7 @@ class SlowConsumer(Detector):
 
 def _smaller_window(snapshot: Snapshot, windows: list[Window], enough: int) -> str:
     gain = (
-        "A smaller window leaves messages in the queue, where other consumers can take them. It "
+        "A smaller prefetch leaves messages in the queue, where other consumers can take them. It "
         "does not make the handler faster."
     )
     names = {window.row.worker for window in windows if window.row.worker}

@@ -95,7 +95,7 @@ def _remedy(reader: str, one: _Behind, locator: tuple[str, ...]) -> str:
             "Restart the monitor. On the broker's host, this shows its connection:",
             shell("rabbitmqctl", "list_consumers", *locator, "queue_name", "channel_pid"),
         )
-    gone = "Its monitor is gone, and a new one makes a new queue."
+    gone = "Its monitor is gone, and a new monitor will not reuse this queue."
     if not locator:
         return f"{gone} Delete this one."
     return remedy(

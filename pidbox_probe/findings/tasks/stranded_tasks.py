@@ -67,7 +67,7 @@ def _case(queue: str, tasks: list[UnackedTask], sign: str, is_cut: bool, visit: 
 def _when(back_t: float | None, visit: Visit) -> str:
     timeout = f"the visibility timeout of {period(visit.visibility_timeout_s)}"
     if back_t is None:
-        return f"They come back after {timeout}. To see when, this user needs +zrange."
+        return f"They come back after {timeout}. To see when, add +zrange to this user's ACL."
     sweep = f"A running worker looks for such tasks about every {SWEEP_EVERY_S:g} s."
     if back_t <= visit.t:
         return f"They are past {timeout}, and due to come back. {sweep}"

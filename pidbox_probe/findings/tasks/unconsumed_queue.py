@@ -128,7 +128,7 @@ class UnconsumedQueue(Detector):
             yield self.finding(
                 "info" if one.doubt else "error",
                 queue,
-                summary=f"It holds {ready}, and no worker lists it. "
+                summary=f"It holds {ready}, and no worker consumes it. "
                 f"{one.doubt or _instead(nearest, others, snapshot)}",
                 evidence={
                     "ready": one.depth.ready,
@@ -145,7 +145,7 @@ class UnconsumedQueue(Detector):
 
 def _instead(nearest: list[str], consumed: list[str], snapshot: Snapshot) -> str:
     if nearest:
-        return f"The nearest consumed name is {nearest[0]}."
+        return f"The most similar queue that has a worker is {nearest[0]}."
     if consumed:
         return f"The workers consume {some(consumed)}."
     if any(row.work.queues == () for row in snapshot.workers.values()):
@@ -155,9 +155,10 @@ def _instead(nearest: list[str], consumed: list[str], snapshot: Snapshot) -> str
 
 def _remedy(queue: str, nearest: list[str], running_workers_step: str) -> str:
     own_worker = (
-        f"Start this queue's own worker, or restart it with {shell(queue)} among its -Q. It must "
-        "have these tasks: a worker discards a task that it does not know. If that worker crashed, "
-        "read its log first: a task that crashed it will crash the next worker too."
+        f"Start this queue's own worker, or restart it with {shell(queue)} among its -Q. That "
+        "worker must have these tasks registered: a worker discards a task that it does not know. "
+        "If that worker crashed, read its log first: a task that crashed it will crash the next "
+        "worker too."
     )
     mistyped = (
         f"If {nearest[0]} was meant, correct the route or the caller's queue. The tasks that wait "
@@ -174,13 +175,16 @@ def _running_workers_step(task: str | None, having: list[str] | None, snapshot: 
         return ""
     if having == []:
         return (
-            f"Do not give this queue to a running worker. None has its next task, {task}, so they "
-            "would discard it."
+            "Do not give this queue to a running worker. None of them knows its next task, "
+            f"{task}, so they would discard it."
         )
     known = "It is not known whether the running workers have these tasks."
     if having:
-        known = f"Its next task, {task}, is registered on {some(having)}. The rest were not seen."
+        known = (
+            f"Its next task, {task}, is registered on {some(having)}. The other tasks were not "
+            "checked."
+        )
     return (
-        f"{known} Only if a worker has them all, and none of them crashes a worker, add this queue "
-        "to its -Q."
+        f"{known} Add this queue to a worker's -Q only if that worker knows all of these tasks, "
+        "and none of them crashes a worker."
     )

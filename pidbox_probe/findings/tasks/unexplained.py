@@ -122,7 +122,7 @@ class Unexplained(VisitDetector):
             remedy="Read its log, and look for an out-of-memory kill. To see whether it is a "
             "restart loop, run `probe doctor` with --watch 10.",
             key=f"vanished/{worker.name}",
-            title="A worker vanished without a goodbye",
+            title="A worker vanished without shutting down",
         )
 
     def findings(self, snapshot: Snapshot, since: float) -> Iterator[Finding]:
@@ -151,7 +151,7 @@ def _left_of_ready(
     ready = one.ready
     state = ready.account.state
     if state == account.NOT_CONSUMED and not is_unconsumed:
-        reason = "no worker consumes them, but they were seen at only one look"
+        reason = "no worker consumes them, but they have only just appeared"
         return ready._replace(account=Account(account.UNEXPLAINED, reason, WATCH, DEPLOY_S))
     still_s = visit.t - (one.still_since or visit.t)
     is_passed_over = ready.account == PASSED_OVER
@@ -199,7 +199,7 @@ def _of_worker(worker: Worker, state: str, is_named: bool, visit: Visit) -> Case
         summary = "It seems to be there, and did not answer the ping. It may have died just now."
         return case("warning", "A worker did not answer", summary, f"Read its log. {WATCH}")
     if state == worker_log.ANSWERING and name not in visit.second.workers and not worker.is_beat:
-        summary = "It answered the ping, and not `stats`. It has probably begun a blocking task."
+        summary = "It answered the ping, but not `stats`. It has probably begun a blocking task."
         return case(
             "info",
             "A worker answered only the ping",

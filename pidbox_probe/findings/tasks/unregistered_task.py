@@ -82,11 +82,16 @@ def _case(queue: str, kinds: dict[frozenset[str], list[str]], sent: set[str]) ->
         lacking = [min(strangers, key=lambda names: len(kinds[names]))]
         missing = every - lacking[0]
         other = strangers[strangers[0] == lacking[0]]
-        sign = f"It shares queue {queue} with {some(kinds[other], 2)}, and no task: two apps."
+        sign = (
+            f"It shares queue {queue} with {some(kinds[other], 2)}, but they have no task in "
+            "common, so they run different apps."
+        )
     else:
         lacking = [names for names in kinds if every - names]
         missing = set().union(*(every - names for names in lacking))
-        sign = f"Another worker of queue {queue} does. No such task was seen to be sent there."
+        sign = (
+            f"Another worker of queue {queue} knows that. No such task was seen to be sent there."
+        )
     if not lacking:
         return None
     is_harmful = bool(strangers or sent & missing)

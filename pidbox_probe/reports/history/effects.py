@@ -101,7 +101,7 @@ class Effects:
             said.append(f"{some(pools)} cannot terminate a running task: its pool is {kinds}")
         if reach.wanted == 0 and not call.replies:
             basis = " (inferred)" if reach.basis == "inferred" else ""
-            said.insert(0, f"it reached no worker that it was for{basis}")
+            said.insert(0, f"it reached none of the workers that it was addressed to{basis}")
         return "; ".join(filter(None, said)) or None
 
     def _answers(self, call: Call, reach: Reach) -> list[str]:

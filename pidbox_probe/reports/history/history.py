@@ -66,16 +66,16 @@ class Doubts:
                 self.cut_revokes,
                 "revoke",
             ),
-            "It may be among the tasks of {} by stamped headers, which names no ids.": (
+            "The task may be covered by {} by stamped headers, which lists no ids.": (
                 self.revokes_by_header,
                 "revoke",
             ),
             "{} could not be decoded, and may have changed something.": (self.undecoded, "command"),
-            "To bound memory, later effects of {} were not waited for. Narrow the search.": (
+            "To limit memory, later effects of {} may be missing. Narrow the search.": (
                 self.ended_early,
                 "command",
             ),
-            "To bound memory, {} were forgotten, and may be listed as joining again.": (
+            "To limit memory, {} were forgotten, and may be listed as joining again.": (
                 self.forgotten_workers,
                 "worker",
             ),

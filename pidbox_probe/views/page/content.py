@@ -136,7 +136,7 @@ def of_a_window(index: Index, window: Stretch, with_fleet: bool = True) -> Conte
         verdict=of_the_past(findings) or _without_problems(index, window, watched, totals),
         about=seen,
         findings=listed,
-        findings_note=f"{cut}Each is shown as it was at its worst, and its figures may count from "
+        findings_note=f"{cut}Each finding is shown at its worst. Its counts may include time "
         "before this window.",
         timeline=timeline(index, window, watched, findings, repeats, totals.commands),
         fan_out=_fan_out(window, totals, is_inferred, may_lack_replies),
@@ -178,7 +178,9 @@ def _without_problems(
         text = f"In this window: {some(died)} died or froze. No warning or error was recorded."
         return Verdict("info", text, present.AFTER_A_DEATH)
     step = (
-        "" if totals.visits else "Queues and pools were not checked, since `doctor` made no visit."
+        ""
+        if totals.visits
+        else "Queues and pools were not checked, since the workers were not asked."
     )
     return Verdict("info", "No warning or error was recorded in this window.", step)
 
@@ -223,7 +225,7 @@ def _cost(index: Index, window: Stretch, watched: Watched, rows: Sequence[BillRo
     if not rows:
         return ""
     total = bill.rate(sum(row.messages_per_s for row in rows))
-    said = f"{_minutes(window)}, these lines came to {total} messages per second."
+    said = f"{_minutes(window)}, these rows add up to {total} messages per second."
     by_cause = load.by_cause(index, window, HOUR_S)
     if own := sum(messages for cause, _, messages in by_cause if cause == PROBE):
         per_s = bill.rate(own / watched.seconds(window.widened(MINUTE_S)))

@@ -103,7 +103,7 @@ def live(index: Index, window: Stretch, asked: Asked, follows: bool, cited: str)
     note = ""
     if next_key and len(found) < PAGE_CALLS:
         searched = f"{calls.MAX_SEARCHED:,} calls, back to {timestamp(next_key / calls.KEYS_PER_S)}"
-        note = f"Searched {searched}. Older goes on from there."
+        note = f"Searched {searched}. Click Older to search further."
     return {
         "rows": [_in_the_list(call) for call in found],
         "chosen": chosen and _whole(chosen, sets),

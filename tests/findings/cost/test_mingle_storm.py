@@ -16,7 +16,7 @@ def heavy(ids):
 @pytest.mark.parametrize(
     ("events", "cause"),
     [
-        (hellos(map(str, range(20)), 1), "20 hello rounds"),
+        (hellos(map(str, range(20)), 1), "hello (mingle) 20 times"),
         (hellos(["w@a"] * 5, 10), "w@a said hello 5 times"),
         ([*heavy(9000)], "9,000 revoked ids"),
     ],

@@ -25,7 +25,13 @@ def test_a_sibling_ran_the_task_from_their_queue():
         ),
         (visit([Worker(active=1)], on_redis(ready=1, next_task="celery.chord_unlock")), []),
     ],
-    ids=["two apps", "next in the queue", "a deploy adds one", "other queues", "Celery's own"],
+    ids=[
+        "different apps",
+        "next in the queue",
+        "a deploy adds one",
+        "other queues",
+        "Celery's own",
+    ],
 )
 def test_the_severity(events, severities):
     assert [one.severity for one in findings(ID, events)] == severities
