@@ -298,7 +298,7 @@ def test_listen_sees_the_queue_of_a_dead_monitor_grow_and_go(vhost, new_fleet, p
 @pytest.mark.parametrize(
     ("vhost", "resource", "setting", "low", "usual"),
     [
-        ("4", "memory", "set_vm_memory_high_watermark", "0.0001", "0.6"),
+        ("any", "memory", "set_vm_memory_high_watermark", "0.0001", "0.6"),
         pytest.param("3", "disk", "set_disk_free_limit", "1000000GB", "50MB", marks=full),
     ],
     indirect=["vhost"],

@@ -37,7 +37,7 @@ def net(request, tmp_path):
                 stack.callback(server.stop)
                 url = server.url
             else:
-                server = RabbitMQ("4", tmp_path)
+                server = RabbitMQ("any", tmp_path)
                 stack.callback(server.stop)
                 url = server.vhost().user()
         # Test brokers listen on loopback only.

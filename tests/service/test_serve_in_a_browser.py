@@ -110,7 +110,7 @@ def own_broker(request, tmp_path_factory):
     if request.param == "redis":
         server = request.getfixturevalue("redis")
         return server, server.url
-    server = RabbitMQ("4", tmp_path_factory.mktemp("rabbitmq"))
+    server = RabbitMQ("any", tmp_path_factory.mktemp("rabbitmq"))
     request.addfinalizer(server.stop)
     return server, server.vhost().url
 

@@ -164,7 +164,7 @@ def own_vhost(request, tmp_path_factory):
     """On a RabbitMQ of its own, with these Erlang flags."""
 
     def start(flags):
-        server = RabbitMQ("4", tmp_path_factory.mktemp("rabbitmq"), erlang_flags=flags)
+        server = RabbitMQ("any", tmp_path_factory.mktemp("rabbitmq"), erlang_flags=flags)
         request.addfinalizer(server.stop)
         return server.vhost()
 
