@@ -41,9 +41,9 @@ and cron. A healthy fleet, with Flower beside it, has nothing above `info`.
 | `id`, `title`, `severity` | the kind of finding, as on this page |
 | `subject`, `remedy` | what it is about, and what to do |
 | `summary`, `evidence` | what shows it, in words and in figures |
-| `key` | the same for as long as the cause is, whatever its figures or severity |
+| `key` | a stable id for this cause. It does not change with the figures or the severity |
 | `first_seen`, `last_seen` | when it was first and last shown to be true, in Unix time |
-| `active` | whether it still held at the end. A gap is not watched time, so it ends no finding |
+| `active` | whether it still held at the end. A gap in the recording does not end a finding |
 | `episodes` | each time that it held, as `start` and `end`, which is `null` while it is active |
 | `calls` | up to five calls that show it, as `--call` of `probe report` takes them |
 """

@@ -64,8 +64,8 @@ def liveness_check(s: Snapshot, *flags: str) -> str:
     )
     if not works or any(work.pool not in _ANSWERING_POOLS for work in works.values()):
         words = (
-            "Do not check a worker with a solo pool, or a gevent or eventlet pool that its tasks "
-            f"can block: it cannot answer while it works. {words}"
+            "Do not use a ping check with a solo pool, or with gevent or eventlet if tasks can "
+            f"block: such a worker cannot answer while busy. {words}"
         )
     if len(names) == 1:
         return remedy(words, check)

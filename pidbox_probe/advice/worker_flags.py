@@ -118,7 +118,7 @@ def against_a_polling_interval(s: Snapshot) -> Caution:
     if not (works and all(one.version for one in works)):
         checks.append("the workers have Celery 5.6 or later")
     return Caution(
-        "if never killed",
+        "check first",
         f"First check that {', and that '.join(checks)}. A worker may take one more task as it "
         "stops, and a kill would lose that.",
     )

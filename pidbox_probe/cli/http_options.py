@@ -62,8 +62,8 @@ def http(command: options.Command) -> options.Command:
         "--http-password-file",
         type=options.FILE,
         envvar="PROBE_HTTP_PASSWORD_FILE",
-        help="Ask for the password in this file. Or set PROBE_HTTP_PASSWORD_FILE, or put the "
-        "password in PROBE_HTTP_PASSWORD.",
+        help="Protect the page with the password in this file. Or set PROBE_HTTP_PASSWORD_FILE, "
+        "or put the password in PROBE_HTTP_PASSWORD.",
     )
     @wraps(command)
     def with_http(

@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 @click.option(
     "--consuming",
     is_flag=True,
-    help="On RabbitMQ, also fail if one of the worker's classic queues has no consumer. A worker "
-    "that does not answer then passes if its events show that it starts tasks. Finding that out "
-    "can take twice the timeout plus 10 s.",
+    help="On RabbitMQ, also fail if one of the worker's classic queues has no consumer. With this "
+    "flag, a worker that does not answer still passes if its events show that it starts tasks. "
+    "Finding that out can take twice the timeout plus 10 s.",
 )
 @broker_options.broker
 @options.timeout(5)
 def command(worker: str, consuming: bool, broker: "BrokerSettings", timeout_s: float) -> int:
     """Exits with status 0 if WORKER answers, 1 if not, and 2 if it could not be asked.
 
-    A liveness check must restart the worker for status 1 only, as the last example does. On
+    In a liveness check, treat only status 1 as a failure, as the last example does. On
     RabbitMQ the ping goes to that worker alone. On Redis every worker receives it.
     %h, %n and %d in WORKER are expanded as `celery worker -n` does.
 

@@ -41,6 +41,6 @@ def of_start_ups(s: Snapshot) -> Estimate | None:
     cores = runs * INSPECT_RUN_CPU_S / s.watched_s
     return Estimate(
         cores,
-        f"If each liveness check starts `celery inspect`, that costs an estimated {_share(cores)}, "
-        f"at {INSPECT_RUN_CPU_S:g} s each.",
+        f"If the liveness checks run `celery inspect`, they use an estimated {_share(cores)} "
+        f"({INSPECT_RUN_CPU_S:g} s of CPU per run).",
     )

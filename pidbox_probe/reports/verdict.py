@@ -180,7 +180,7 @@ def _without_problems(s: Snapshot, findings: list[Finding]) -> Verdict:
         step = "To check that every worker answers, run:\n    probe doctor"
     start_ups = cpu.of_start_ups(s)
     if start_ups and start_ups.cores >= LARGE_CPU_SHARE:
-        step = f"`probe ping` is lighter. {steps.liveness_check(s)}"
+        step = f"Replace `celery inspect ping` with `probe ping`. {steps.liveness_check(s)}"
         return Verdict("info", f"{text}. {start_ups.words}", split_remedy(step)[0])
     reading = cpu.of_reading(s)
     if reading and reading.cores >= LARGE_CPU_SHARE:

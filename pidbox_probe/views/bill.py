@@ -87,7 +87,7 @@ def _advice(row: BillRow) -> str:
     said = f"{row.cause}: {row.remedy}"
     if row.saves_messages_per_s:
         said += "\n" if "\n" in said else " "
-        said += f"Given up: {row.gives_up}"
+        said += f"Trade-off: {row.gives_up}"
     if row.cause == "liveness" and row.connections_per_s:
         said += (
             f" The checks also open and drop {number(60 * row.connections_per_s)} connections and "
@@ -130,7 +130,7 @@ def sentences(s: Snapshot) -> str:
     """The total beside what gives it scale. Empty if there is no bill."""
     rows = bill(s)
     if not s.has_rates and (s.totals.commands or s.events.worker_events.messages):
-        return f"This is too short for rates, which need at least {SHORTEST_FOR_RATES_S:g} s."
+        return f"No rates are shown: they need at least {SHORTEST_FOR_RATES_S:g} s of traffic."
     if not rows:
         return ""
     total = sum(row.messages_per_s for row in rows)

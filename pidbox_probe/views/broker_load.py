@@ -10,7 +10,7 @@ from . import bill
 from .text_tables import UNKNOWN, TextTable, number
 
 # What Who and Change share of a line of 100 columns.
-_WORDS_WIDTH = 45
+_WORDS_WIDTH = 43
 # With less room than this, Who is left out.
 _LEAST_WHO_WIDTH = 13
 # The workers' upkeep comes in bursts, about once a minute.
@@ -84,7 +84,13 @@ def first_screen(s: Snapshot) -> TextTable:
         )
         who = [clip(line.who, who_width)] if has_who else []
         rows.append((line.cause, *who, line.change, *figures, cost, saved))
-    columns = ("Msg/s", "Wire/s", "Conns", _unit(load), "Saves")
+    columns = (
+        "Msg/s",
+        "Wire/s",
+        "Conns",
+        _unit(load),
+        "Saves/s" if _is_by_commands(load) else "Saves/min",
+    )
     words = ("Cause", "Who", "Change") if has_who else ("Cause", "Change")
     return TextTable("The bill", (*words, *columns), rows, words=len(words))
 
@@ -98,7 +104,7 @@ def sentences(s: Snapshot) -> str:
     lines = getattr(load.sum_of_lines(), unit) or 0
     saved = sum(getattr(line, f"saves_{unit}") or 0 for line in load.lines)
     saving = (
-        f" The changes would save {saved / max(total, lines):.0%}: see --details."
+        f" The changes above would save {saved / max(total, lines):.0%} of it: see --details."
         if saved > 0
         else ""
     )
@@ -111,14 +117,14 @@ def sentences(s: Snapshot) -> str:
     beside = (
         f", plus {_amount(load, own, s, brief=True)} from probe itself" if own > total / 20 else ""
     )
-    share = f" The rows above add up to {lines / total:.0%} of that." if total else ""
+    share = f" The known causes explain {lines / total:.0%} of that." if total else ""
     counter = "The capture shows" if s.traffic else "The broker counts"
     return f"{counter} {_amount(load, total, s)}{beside}.{share}{saving}"
 
 
 def _amount(load: BrokerLoad, per_s: float, s: Snapshot, brief: bool = False) -> str:
     """A short watch may be all one burst, so it is not scaled up."""
-    what = "" if brief else " commands" if _is_by_commands(load) else " new connections"
+    what = "" if brief else " Redis commands" if _is_by_commands(load) else " new connections"
     if s.watched_s < SHORTEST_FOR_A_DAY_S:
         return f"{round(per_s * s.watched_s):,}{what}" + (
             "" if brief else f" in {s.watched_s:.0f} s"
@@ -159,7 +165,7 @@ def detailed(s: Snapshot) -> TextTable:
     on_the_bill = {row.cause for row in bill_rows(s)}
     notes = [
         f"{line.cause}: {line.remedy}"
-        + (f" Given up: {line.gives_up}" if line.saves_commands_per_s else "")
+        + (f" Trade-off: {line.gives_up}" if line.saves_commands_per_s else "")
         for line in load.lines
         if line.cause not in on_the_bill and line.remedy != remedies.NONE.words
     ]
@@ -168,9 +174,9 @@ def detailed(s: Snapshot) -> TextTable:
         notes.append(f"Open connections by owner: {listed}.")
     notes.append(
         f"{sentences(s)} Open and New count connections. Each row is an estimate: a count of "
-        f"messages times their usual cost. Only `{PROBE}` is measured. `{UNEXPLAINED}` is the "
-        "rest of the broker's load, such as a cache, results or another fleet. If it is negative, "
-        "the estimates are too high."
+        f"messages times their usual cost. The row `{PROBE}`, if any, is this tool's own load, "
+        f"and is measured. `{UNEXPLAINED}` is the rest of the broker's load, such as a cache, "
+        "results or another fleet. If it is negative, the estimates are too high."
         if load.coverage == "observed"
         else f"These are estimates, from the usual cost of each message. {_how_to_measure(s)}"
     )

@@ -47,7 +47,7 @@ def _connections(traffic: Traffic) -> str:
     if not traffic.broker_bytes:
         return f"The capture holds {held}."
     return (
-        f"The capture holds {held}. With tasks and events, that is "
+        f"The capture holds {held}. Tasks and events included, it has "
         f"{counted(traffic.publishes, 'publish', 'publishes')}, "
         f"{counted(traffic.deliveries, 'delivery', 'deliveries')} and "
         f"{counted(traffic.acks, 'ack')}. {_shares(traffic)}"
@@ -93,7 +93,7 @@ def _packets(packets: PacketAccount) -> list[str]:
     if packets.tunnelled:
         unwrapped = sum(packets.tunnelled.values())
         fates.append(f"{unwrapped:,} taken out of a tunnel{_by_label(packets.tunnelled)}")
-    fates.append(f"{packets.copies:,} merged as copies")
+    fates.append(f"{packets.copies:,} duplicates merged")
     fates.append(f"{sum(packets.skipped.values()):,} skipped{_by_label(packets.skipped)}")
     said = [f"Packets: {', '.join(fates)}."]
     if packets.translated_connections:

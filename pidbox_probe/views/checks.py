@@ -43,19 +43,19 @@ def not_checked(s: Snapshot) -> dict[str, str]:
     if not visits.count and s.broker.has_alarm:
         return {id: "during the alarm" for id in _ids(s) if id != "broker-alarm"}
     if not s.has_clock_times:
-        found |= dict.fromkeys(_NEED_HEARTBEATS, "since no heartbeat was seen")
+        found |= dict.fromkeys(_NEED_HEARTBEATS, "because no heartbeat was seen")
     if visits.count:
         found |= visits.unchecked
         if visits.count == 1:
-            found["lost-revoke"] = "since that needs a longer watch: use `probe listen`"
+            found["lost-revoke"] = "because that needs a longer watch (use `probe listen`)"
         if unknown := [n for n, one in visits.first.workers.items() if one.task_names is None]:
             found["unregistered-task"] = f"on {some(unknown, 1)}, whose tasks are not all known"
         if was_cut_short(s):
-            found |= dict.fromkeys(_NEED_A_LOOK, f"since {CUT_SHORT.reason}")
+            found |= dict.fromkeys(_NEED_A_LOOK, f"because {CUT_SHORT.reason}")
         if not visits.has_asked:
-            found |= dict.fromkeys((*_NEED_A_LOOK, "deaf-worker"), "since no worker was asked")
+            found |= dict.fromkeys((*_NEED_A_LOOK, "deaf-worker"), "because no worker was asked")
         return found
-    found |= dict.fromkeys(_NEED_A_LOOK, "since the workers were not asked: run `probe doctor`")
+    found |= dict.fromkeys(_NEED_A_LOOK, "because the workers were not asked (run `probe doctor`)")
     if s.broker.backlogs is None:
         found["stalled-monitor"] = _needs_for_backlogs(s)
     if s.broker.limits is None:
@@ -84,10 +84,7 @@ def sentences(s: Snapshot) -> list[str]:
         if id in missing:
             by_reason.setdefault(missing[id], []).append(SUBJECTS[id])
     found = [f"Checked: {', '.join(checked)}."] if checked else []
-    if by_reason:
-        parts = (f"{', '.join(subjects)} {why}" for why, subjects in by_reason.items())
-        found.append(f"Not checked: {'; '.join(parts)}.")
-    return found
+    return found + [f"Not checked: {', '.join(what)} {why}." for why, what in by_reason.items()]
 
 
 def in_brief(s: Snapshot, has_details: bool = True) -> str:

@@ -34,7 +34,11 @@ def write_all(text: TerminalText, findings: list[Finding]) -> None:
         _write_finding(text, finding, [])
         _write_remedy(text, finding.remedy)
         if finding.calls:
-            text.say(f"Calls, for --call: {', '.join(finding.calls)}", "dim", indent="  ")
+            text.say(
+                f"To see a call that shows it, add --call with one of: {', '.join(finding.calls)}",
+                "dim",
+                indent="  ",
+            )
 
 
 def write_within(text: TerminalText, findings: list[Finding], verdict: Verdict, lines: int) -> None:

@@ -88,8 +88,8 @@ def load(s: Snapshot) -> TextTable:
             continue
         rows.append((name, show(total), show(rate.mean), show(rate.peak)))
     note = (
-        f"Amplification: {totals.amplification or 0:.2f} deliveries for each one that reached an "
-        "addressed worker."
+        f"Amplification: {totals.amplification or 0:.2f} deliveries for each delivery that was "
+        "not discarded."
     )
     notes = (note,) if totals.amplification and not s.selection.workers else ()
     return TextTable("Load", ("Load", "Total", "Mean/s", "Peak/s"), rows, notes)

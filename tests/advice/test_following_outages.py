@@ -45,7 +45,7 @@ def test_a_poison_task_is_revoked(broker, new_operator, probe):
     operator.start(ILL)
     [task_id] = send(operator.fleet, "poison", 1)
     operator.fleet.wait_for(ILL, "started", 2)
-    operator.follow(remedy(probe.doctor(broker.url), "repeated-task"), task_id, "revoke that id")
+    operator.follow(remedy(probe.doctor(broker.url), "repeated-task"), task_id, "Revoke that id")
     operator.fleet.call("revoke", arguments={"task_id": task_id})
     check_cured(operator, probe)
 

@@ -144,7 +144,7 @@ def test_no_liveness_check_is_offered_to_paste_where_the_names_differ():
 @pytest.mark.parametrize("pool", ["prefork", "thread", "solo", "gevent", None])
 def test_a_liveness_check_warns_first_of_a_pool_that_a_task_blocks(pool):
     for remedy in checked(["w@a", "w@b"], pool):
-        assert ("Do not check a worker with a solo pool" in remedy) == (
+        assert ("Do not use a ping check with a solo pool" in remedy) == (
             pool not in ("prefork", "thread")
         )
 

@@ -47,7 +47,7 @@ def test_without_the_counters_it_is_inferred():
 @pytest.mark.parametrize(
     ("worker", "pops", "change"),
     [
-        (("prefork", "5.7.0"), 2, "if never killed: polling_interval 10"),
+        (("prefork", "5.7.0"), 2, "check first: polling_interval 10"),
         (("prefork", "5.3.6"), 2, "needs Celery 5.6"),
         (("gevent", "5.7.0"), 2, "keep: the pool needs it"),
         (("prefork", "5.7.0"), 0, "-"),
@@ -82,7 +82,7 @@ def test_a_large_estimate_of_cpu_is_in_the_verdict():
     ]
     snapshot, *_ = seen_on("redis", checks)
     conclusion = verdict(snapshot, [])
-    assert "If each liveness check starts `celery inspect`" in conclusion.text
+    assert "If the liveness checks run `celery inspect`" in conclusion.text
     assert "estimated" in conclusion.text and "There is nothing to do" not in conclusion.first_step
 
 

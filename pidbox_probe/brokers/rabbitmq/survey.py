@@ -70,10 +70,10 @@ class RabbitSurvey(Survey):
             found["stalled-pool"] = "while its queue is empty: give --management-url"
             found["stalled-monitor"] = found["stranded-tasks"] = "without --management-url"
             if self._given_api:
-                found = dict.fromkeys(found, "since the management API could not be read")
+                found = dict.fromkeys(found, "because the management API could not be read")
         elif self._clients is None:
-            found["stalled-pool"] = "while its queue is empty, since the metrics collector is off"
-            found["stranded-tasks"] = "since the metrics collector is off"
+            found["stalled-pool"] = "while its queue is empty, because the metrics collector is off"
+            found["stranded-tasks"] = "because the metrics collector is off"
         if self._is_queue_list_cut:
             found["unconsumed-queue"] = f"past {MAX_BINDING_LOOKS} queues: name them with -Q or -A"
         if self._api and self._refused_others:

@@ -40,16 +40,16 @@ class RedisSurvey(Survey):
         found = {}
         cut = "too many have messages" if self._is_queue_list_cut else None
         if why := self._bound.obstacle or cut:
-            found["unconsumed-queue"] = f"for some queues, since {why}: name them with -Q or -A"
+            found["unconsumed-queue"] = f"for some queues, because {why}: name them with -Q or -A"
         if self._clients_obstacle:
-            found["not-consuming"] = f"while its queue is empty, since {self._clients_obstacle}"
-            found["stalled-monitor"] = f"since {self._clients_obstacle}"
+            found["not-consuming"] = f"while its queue is empty, because {self._clients_obstacle}"
+            found["stalled-monitor"] = f"because {self._clients_obstacle}"
         if self._unread_queues:
             found["full-pool"] = f"on queue {some(self._unread_queues)}, which LLEN cannot read"
         if self._unacked_obstacle:
-            found["stranded-tasks"] = found["repeated-task"] = f"since {self._unacked_obstacle}"
+            found["stranded-tasks"] = found["repeated-task"] = f"because {self._unacked_obstacle}"
         if self._limits is None:
-            found["broker-limit"] = "since INFO was refused (+info)"
+            found["broker-limit"] = "because INFO was refused (+info)"
         return found
 
     def listing(self) -> list[Event]:

@@ -1,4 +1,4 @@
-"""Reply queues have no reader. A warning. On RabbitMQ this takes `--management-url`."""
+"""Reply queues have no reader. A warning. On RabbitMQ this needs `--management-url`."""
 
 from collections.abc import Iterator
 

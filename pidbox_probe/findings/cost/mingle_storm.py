@@ -1,4 +1,4 @@
-"""Starting workers' `hello` rounds are many or heavy. A warning.
+"""Workers send `hello` (mingle) too often as they start, or get large replies. A warning.
 
 It is raised for 20 rounds in one minute, for 5 from one node, or for one that drew 1 MB of replies.
 """

@@ -72,7 +72,7 @@ class PeriodicPoller(Detector):
                 tuple(one.last_call for one in latest),
             ),
             lasts=latest[0].last_t >= lately,
-            title="A dead worker would pass its liveness check" if name == BLIND_LIVENESS else None,
+            title="A dead worker would pass your check" if name == BLIND_LIVENESS else None,
         )
 
 
@@ -82,8 +82,8 @@ def _remedy(caller: str, method: str, snapshot: Snapshot) -> str:
     if caller == LIVENESS:
         return (
             "Each run of `celery inspect` needs an estimated 0.5 s of CPU to start. Unless you "
-            "have thousands of workers, that costs far more than its messages. `probe ping` is "
-            f"lighter. {steps.liveness_check(snapshot)}"
+            "have thousands of workers, that costs far more than its messages. Replace `celery "
+            f"inspect ping` with `probe ping`. {steps.liveness_check(snapshot)}"
         )
     if caller == DOCTOR:
         return "If you do not need it this often, give it a longer --watch."

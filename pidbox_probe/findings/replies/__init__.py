@@ -1,6 +1,6 @@
 """Missing replies
 
-See ["No nodes replied"](no-nodes-replied.md). A finding that rests on a missing reply needs
-complete coverage and no gap. A RabbitMQ cluster traces node by node, so from the trace it also
-needs an earlier traced heartbeat or reply of that worker.
+See ["No nodes replied"](no-nodes-replied.md). `probe` reports a missing reply only if it could see
+every reply at that time. RabbitMQ traces each node separately, so the trace must also hold an
+earlier heartbeat or reply from that worker.
 """

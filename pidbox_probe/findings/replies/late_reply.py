@@ -1,8 +1,8 @@
 """A reply came after its caller's timeout. A warning.
 
-The wire has only the time at which the caller will give up, by the caller's own clock. People
-choose round timeouts, so one that does not come out as a multiple of half a second shows a clock
-that is off. A reply to such a caller is late only when it is 10 s late.
+A command carries its deadline, set by the caller's clock. People choose round timeouts. So if the
+timeout is not a multiple of 0.5 s, that clock is off, and `probe` allows 10 s more before it calls
+a reply late.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
-"""No worker is in this namespace. Given evidence, it names where they are.
+"""No worker is in this namespace. If there are signs of workers elsewhere, it says where.
 
-An error if a call reached nobody, or could not be sent for want of a worker; else a warning.
+An error if a call reached nobody, or could not be sent because there was no worker. Otherwise a
+warning.
 """
 
 from collections.abc import Iterator

@@ -120,7 +120,5 @@ def _remedy(silence: Silence, snapshot: Snapshot) -> str:
         "longer. If the fleet signs its messages (auth), add -A:",
         wait_longer,
     )
-    frozen = (
-        "It is frozen only if its log has shown no task for longer than its longest task needs."
-    )
+    frozen = "Restart it only if its log has shown no task for longer than your longest task runs."
     return f"{step}\n{frozen} {restart}"

@@ -1,6 +1,6 @@
 """A mailbox has outlasted its worker. Info.
 
-Redis keeps the binding of a killed worker. Seeing that takes `doctor`, or a Redis with no
+Redis keeps the binding of a killed worker. Seeing that needs `doctor`, or a Redis with no
 subscriber at all. RabbitMQ keeps the mailbox of a stopped one under `control_queue_durable`.
 """
 
@@ -55,12 +55,13 @@ class StaleMailbox(Detector):
         if len(unheard) <= unsubscribed:
             # No command to remove them: by the time it is pasted, a worker may be back.
             fix = (
-                "If they should run, start them again.\nOnly if a worker "
-                f"is gone for good, remove its member from the Redis set {bindings.key}."
+                "If you still need these workers, start them again.\n"
+                "Only if a worker is gone for good, remove its entry from the Redis set "
+                f"{bindings.key}."
             )
         else:
             still = len(unheard) - unsubscribed
-            summary += f" Of the {len(unheard)} that were not heard, {still} still subscribe."
+            summary += f" {len(unheard)} workers were silent, and {still} of them still subscribe."
             fix = remedy(
                 "On the workers' hosts, see which still run:",
                 "pgrep -af 'celery.*worker'",

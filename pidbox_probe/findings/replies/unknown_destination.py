@@ -90,7 +90,8 @@ class UnknownDestination(Detector):
                     "sends_heartbeats": name in snapshot.outsiders,
                 },
                 remedy=remedy(
-                    "Use the worker's full node name, as given to `celery worker -n`:",
+                    "Check the name that the caller uses. It must be the full node name, as given "
+                    "to `celery worker -n`. To see who answers:",
                     shell("probe", "ping", nearest[0]) if nearest else "probe doctor",
                 ),
                 seen=seen,

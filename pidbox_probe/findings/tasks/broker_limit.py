@@ -1,8 +1,8 @@
 """Redis is at or near its limit on memory or on connections, or may evict queues.
 
-An error if it refuses writes or connections, or evicts under an `allkeys` policy. A warning from
-90% of a limit, if it evicts keys that expire, and if its policy would let it evict queues. It
-needs INFO, and is active until a later look shows otherwise.
+An error if it refuses writes or connections, or evicts under an `allkeys` policy. A warning if it
+is at 90% of a limit, evicts keys that expire, or has a policy that can evict queues. It needs INFO,
+and is active until a later check shows otherwise.
 """
 
 from collections.abc import Iterator

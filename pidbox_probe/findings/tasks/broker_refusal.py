@@ -2,12 +2,12 @@
 
 `doctor` finds a Redis that takes no writes, as a replica does; a RabbitMQ that refuses Celery's
 queues, as 4.3 does by default; and a queue whose node is down. A capture shows the refused queues
-too. It is active until a visit finds it no more.
+too. It is active until `doctor` no longer finds it.
 
-With `--management-url`, `doctor` also finds a queue at its max-length, and a task that is held
-past RabbitMQ's ack timeout. That is a warning, and an error once its worker has left. It is info
-while a worker holds tasks with an ETA under a timeout shorter than the default. In a capture, an
-ack timeout is a `slow-consumer`.
+With `--management-url`, `doctor` also finds a queue at its max-length, and a task that is held past
+RabbitMQ's ack timeout. The full queue is an error. The held task is a warning, and an error once
+its worker has left. It is info if a worker may hold ETA tasks and `consumer_timeout` is below its
+default. In a capture, an ack timeout is a `slow-consumer`.
 """
 
 from collections.abc import Iterator
@@ -48,8 +48,8 @@ _OF_REDIS = {
     ),
     Refusal.TOO_FEW_REPLICAS: (
         "Redis takes no writes, because it has too few replicas",
-        "Bring its replicas back. Lower min-replicas-to-write only if a failover may lose tasks. "
-        "This lists them:",
+        "Bring its replicas back. Lower min-replicas-to-write only if you accept that a failover "
+        "can lose tasks. To list the replicas:",
         "replication",
     ),
     Refusal.WRITES: (
@@ -95,7 +95,7 @@ class BrokerRefusal(Detector):
             summary = (
                 "Workers are missing or keep reconnecting, and RabbitMQ refused a queue that is "
                 "neither durable nor exclusive. Celery before 5.7 needs those, and cannot start. "
-                "If the workers have the settings below, they are down for another reason."
+                "If the workers already use the settings below, look for another cause."
             )
             return Case(
                 "error", broker, summary, evidence, _EXCLUSIVE_QUEUES, cause, _REFUSES_QUEUES

@@ -2,7 +2,8 @@
 
 Info while the pools finish tasks. A warning when they have finished none for 5 minutes, or for the
 time that `--stuck-after` gives. The age of the newest running task shows that in one visit. It
-stays info if the queue is empty, and the tasks inside the workers cannot be counted.
+stays info if no waiting task can be seen: the queue is empty, and the workers' reserved tasks
+cannot be counted.
 """
 
 from collections import Counter

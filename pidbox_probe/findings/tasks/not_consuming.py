@@ -1,10 +1,11 @@
 """A worker answers and lists a queue, but takes no tasks from it. An error, from `doctor`.
 
 RabbitMQ counts fewer consumers than workers that list the queue; or tasks wait while the worker has
-room for them; or too few connections ask Redis for a task. Where the counts name no worker, the
-subject says among which it is. It is active until the consumer is back or the worker is gone.
+room for them; or too few connections ask Redis for a task. If the counts do not show which worker
+is stuck, the finding lists the candidates. It is active until the consumer is back or the worker is
+gone.
 
-A few healthy set-ups look the same, so its remedy is a warm restart.
+A few healthy set-ups also raise this finding. So use a warm restart, and do not kill the worker.
 """
 
 from collections.abc import Iterator

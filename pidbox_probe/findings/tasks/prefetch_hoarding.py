@@ -1,6 +1,6 @@
 """A worker holds tasks that it cannot start, while another on that queue has a free slot.
 
-A warning. Info if it did not last from one look to the next, or if the idle workers' queues are
+A warning. Info if it did not last from one check to the next, or if the idle workers' queues are
 not known.
 
 Redis does not say who holds a task. So if several workers are full, it names them all. And it is

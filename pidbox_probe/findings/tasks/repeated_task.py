@@ -178,9 +178,9 @@ def _redeliveries(look: Look) -> Iterator[tuple[tuple[str, int, str], str, float
 def _remedy(repeat: _Repeat, visit: Visit) -> str:
     if repeat.is_poison:
         return (
-            f"Search the workers' logs for {repeat.id}. If it kills its process each time, as when "
-            "it runs out of memory, task_reject_on_worker_lost brings it back for ever. Only if "
-            "this one task may be dropped, revoke that id."
+            f"Search the workers' logs for {repeat.id}. If it kills its process each time, as "
+            "when it runs out of memory, task_reject_on_worker_lost brings it back for ever. "
+            "Revoke that id only if you can afford to lose this task."
         )
     if _has_timeout(visit):
         return _RAISE_TIMEOUT

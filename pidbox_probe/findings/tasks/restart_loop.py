@@ -92,7 +92,7 @@ class RestartLoop(Detector):
                 "warning",
                 subject,
                 summary=f"The last {len(runs)} runs of {some(set(names))} each lasted "
-                f"{duration(longest_s)} or less. They ended with: {', '.join(ends)}.",
+                f"{duration(longest_s)} or less. How each run ended: {', '.join(ends)}.",
                 evidence={"workers": names, "longest_run_s": round(longest_s, 1), "ends": ends},
                 remedy=f"Read the log of {names[-1]}, and find why each run ended.\n"
                 "If it sent no goodbye (Celery's worker-offline event), look for an out-of-memory "

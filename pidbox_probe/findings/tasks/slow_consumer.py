@@ -3,7 +3,7 @@
 | Severity | Raised when |
 | --- | --- |
 | error | RabbitMQ closed its channel with 406, for an ack timeout |
-| warning | for 2 s or more acks took over 1 s, at least 40% of it spent waiting |
+| warning | acks took over 1 s, of which 40% or more was waiting, and this lasted 2 s or more |
 | info | there was no ack for the last 30 s |
 """
 

@@ -1,7 +1,7 @@
 """A reader of Celery's events, such as Flower, has stalled or died, and its events pile up.
 
-A warning, which is active while they do. On RabbitMQ this takes `--management-url`, and 100 waiting
-events if the queue still has a consumer. On Redis it takes CLIENT LIST, and shows only once the
+A warning, which is active while they do. On RabbitMQ this needs `--management-url`, and 100 waiting
+events if the queue still has a consumer. On Redis it needs CLIENT LIST, and shows only once the
 network's own buffers, some megabytes, are full.
 """
 

@@ -1,10 +1,11 @@
 """A worker has taken tasks, and its pool starts none. An error.
 
-At two looks it ran no task, and had started none in between. A child that is still starting, a rate
-limit and tasks with an ETA are ruled out first. It is active until the worker starts a task or is
-gone. A child that hangs inside a task looks like a long task, and is not found.
+`doctor` asked twice. The worker ran no task either time, and started none in between. A child that
+is still starting, a rate limit and tasks with an ETA are ruled out first. It is active until the
+worker starts a task or is gone. A child that hangs inside a task looks like a long task, and is not
+found.
 
-A few healthy set-ups look the same, so its remedy is a warm restart.
+A few healthy set-ups also raise this finding. So use a warm restart, and do not kill the worker.
 """
 
 from collections.abc import Iterator

@@ -89,7 +89,9 @@ class UnconsumedQueue(Detector):
         if depth.consumers is not None:
             return None
         if depth.has_tasks is None:
-            return "This user may not read the list (+lindex), so it may not be Celery's."
+            return (
+                "The list might not be a Celery queue. To check, probe's Redis user needs +lindex."
+            )
         # A worker whose remote control is off is an outsider.
         running = workers.present().union(filter(workers.is_there, workers.outsiders()))
         if unasked := [

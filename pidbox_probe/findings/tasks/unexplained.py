@@ -1,8 +1,8 @@
-"""`doctor` has a worker or some tasks left over, which no rule explains. It gives the figures.
+"""`doctor` cannot explain the state of a worker or of some tasks. It gives the figures.
 
-A warning. Info if a harmless reason is likely, which it names. A passing reason, such as a child
-that is starting, counts only for a stated time. A figure that the broker cannot show is "not
-checked", and never this.
+A warning. Info if a harmless reason is likely, which it names. If a temporary reason, such as a
+child that is starting, lasts too long, it becomes a warning. A figure that the broker cannot give
+is reported as "not checked" instead.
 """
 
 from collections.abc import Iterator
@@ -156,8 +156,14 @@ def _left_of_ready(
     still_s = visit.t - (one.still_since or visit.t)
     is_passed_over = ready.account == PASSED_OVER
     if is_passed_over and still_s >= visit.stuck_after_s:
-        reason = f"none has left for {period(still_s)}, while its workers run other queues' tasks"
-        look_at = "See the workers' queue_order_strategy, or give this queue a worker of its own."
+        reason = (
+            f"no task has left this queue for {period(still_s)}, while its workers run other "
+            "queues' tasks"
+        )
+        look_at = (
+            "Check the workers' transport option queue_order_strategy, or give this queue a "
+            "worker of its own."
+        )
         return ready._replace(account=Account(account.UNEXPLAINED, reason, look_at))
     next_task = visit.second.queues[queue].next_task
     is_blocked = next_task and not any(w.may_limit((next_task,)) for w in visit.workers_of(queue))

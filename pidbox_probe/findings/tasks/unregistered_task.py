@@ -90,7 +90,7 @@ def _case(queue: str, kinds: dict[frozenset[str], list[str]], sent: set[str]) ->
         lacking = [names for names in kinds if every - names]
         missing = set().union(*(every - names for names in lacking))
         sign = (
-            f"Another worker of queue {queue} knows that. No such task was seen to be sent there."
+            f"Another worker of queue {queue} has these tasks. None of them was seen in that queue."
         )
     if not lacking:
         return None
