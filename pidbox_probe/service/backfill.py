@@ -19,6 +19,11 @@ from .folder import INDEX, RECORDING
 # Its exit status if the index is damaged.
 DAMAGED = 3
 COMMIT_EVERY_S = 2.0
+# Each snapshot has a row for every worker that its pipeline has known. So after this much of the
+# recording, a new pipeline goes on from the last commit, as it would after a restart.
+RENEW_EVERY_S = 86_400.0
+# It also judges after each visit.
+JUDGE_EVERY_S = 300.0
 
 
 class Settings(Struct, frozen=True):
@@ -27,8 +32,17 @@ class Settings(Struct, frozen=True):
 
 
 def run_task(index: Index, recording: Path, task: progress.Task, strict_mask: bool) -> None:
-    indexer = Indexer(index, Pipeline(strict_mask=strict_mask))
+    rest: progress.Task | None = task
+    while rest:
+        _run_a_stretch(index, recording, rest, strict_mask)
+        rest = next((one for one in progress.left_over(index) if one.id == task.id), None)
+
+
+def _run_a_stretch(index: Index, recording: Path, task: progress.Task, strict_mask: bool) -> None:
+    indexer = Indexer(index, Pipeline(strict_mask=strict_mask), JUDGE_EVERY_S)
     indexer.keeps_alerts = False
+    fleet = indexer.pipeline.fleet
+    renew_after_s = RENEW_EVERY_S
     follower = Follower(recording, task.entry)
     done = progress.Progress(index, task)
     due = time.monotonic() + COMMIT_EVERY_S
@@ -42,14 +56,18 @@ def run_task(index: Index, recording: Path, task: progress.Task, strict_mask: bo
                 break
             for batch in block.batches:
                 indexer.feed(batch)
-            done.passed(block, indexer.pipeline.fleet.now)
+            done.passed(block, fleet.now)
             if not is_rereading and (indexer.is_due or time.monotonic() >= due):
-                indexer.save()
+                is_old = fleet.watch.watched_s > renew_after_s and not indexer.is_in_a_visit
+                indexer.save(indexer.judge().snapshot if is_old else None)
                 done.save()
                 index.commit()
+                if is_old:
+                    return
                 due = time.monotonic() + COMMIT_EVERY_S
         if is_rereading:
             indexer.go_on()
+            renew_after_s += fleet.watch.watched_s
     indexer.finish()
     # If the index was lost, only the recording knows which alerts were active.
     for finding in indexer.alerts.active:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 import uvicorn
+from cachetools import TTLCache
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.registry import Collector
 from starlette.applications import Starlette
@@ -23,8 +24,9 @@ from . import address
 from .access import Access
 from .connections import MAX_CONNECTIONS, BoundedConnections
 from .guard import Guard
-from .site import Site
+from .site import MAX_ANSWER_BYTES, Site
 
+SHARED_FOR_S = 5.0
 _HTML = "text/html"
 _JSON = "application/json"
 _AS_A_FILE = {"Content-Disposition": 'attachment; filename="pidbox-probe.html"'}
@@ -61,6 +63,8 @@ def make_app(
     """`on_damage` is told when the index turns out to be damaged."""
     # One thread reads the index, so that requests wait for each other and for nothing else.
     reader = ThreadPoolExecutor(1, "reader")
+    # Browsers that show one view share its page, until there is news.
+    pages: TTLCache[object, bytes] = TTLCache(2 * MAX_ANSWER_BYTES, SHARED_FOR_S, getsizeof=len)
     registry = CollectorRegistry()
     if metrics:
         registry.register(metrics)
@@ -77,7 +81,11 @@ def make_app(
                     # A list has no place to say that it lacks something.
                     if kind == _JSON and (why := site.lacks(asked)):
                         return PlainTextResponse(f"{why}\n", 503, {"Retry-After": "5"})
-                    return Response(answer(asked), headers=headers, media_type=kind)
+                    if path != "/":
+                        return Response(answer(asked), headers=headers, media_type=kind)
+                    key = (request.url.query, site.state())
+                    page = pages.get(key) or pages.setdefault(key, answer(asked))
+                    return Response(page, media_type=kind)
             except ProbeError as error:
                 return PlainTextResponse(f"{plain(str(error))}\n", 400)
             except Exception as error:

@@ -48,6 +48,10 @@ class Site:
             return content.of_a_result(self.index, result)
         return content.of_a_window(self.index, self._window(address, HOUR_S), with_fleet)
 
+    def state(self) -> object:
+        """It changes with each commit to the index, and when the page becomes stale."""
+        return self.index.value("PRAGMA data_version"), bool(self.now and self.now().trouble)
+
     def page(self, address: Address) -> bytes:
         now = self.now() if self.now else None
         follows = now is not None and address.until is None

@@ -110,6 +110,8 @@ def test_an_indexer_that_is_killed_again_and_again_counts_everything_once(
 ):
     monkeypatch.setattr(writer_module, "RESTATE_EVERY_BYTES", 20_000)
     monkeypatch.setattr(backfill, "COMMIT_EVERY_S", 0)
+    if seed % 2:
+        monkeypatch.setattr(backfill, "RENEW_EVERY_S", 1)
     story = tell(seed, length_s=600)
     path = tmp_path / "control.jsonl"
     write(path, story.events, rotate_bytes=70_000, retention=Retention(compress=True))

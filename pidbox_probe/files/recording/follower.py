@@ -152,8 +152,11 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
 
 def _whole_lines(file: BinaryIO, offset: int) -> bytes:
     """A line that is not whole may be cut off again, by the writer that follows a killed one."""
-    for size in (BATCH_BYTES, lines.MAX_LINE_BYTES):
+    size = BATCH_BYTES
+    while True:
         data = os.pread(file.fileno(), size, offset)
         if b"\n" in data or len(data) < size:
             return data[: data.rfind(b"\n") + 1]
-    return data
+        if size >= lines.MAX_LINE_BYTES:
+            return data
+        size = min(2 * size, lines.MAX_LINE_BYTES)

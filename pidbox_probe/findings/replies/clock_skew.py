@@ -61,7 +61,9 @@ class ClockSkew(Detector):
         if worker.skew_s is None or worker.skew_t != seen.t or before is None:
             return
         if abs(worker.skew_s) > DRIFT_S:
-            self._on_off(seen.worker, worker.skew_s, before.t, seen.t)
+            # A tap that has fallen behind gets every heartbeat late, as if from a slow clock.
+            if worker.skew_s > 0 or not self.fleet.watch.gaps.touch(before.t, seen.t):
+                self._on_off(seen.worker, worker.skew_s, before.t, seen.t)
         elif seen.t - before.t > seen.period_s + DRIFT_S:
             had_cause = self.fleet.watch.gaps.touch(before.t, seen.t)
             if not (had_cause or self.fleet.broker.had_alarm(before.t, seen.t)):

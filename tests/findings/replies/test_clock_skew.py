@@ -44,6 +44,12 @@ def test_heartbeats_that_were_held_up_show_no_skew():
     assert causes(*beats("w@a", 0, ALWAYS[:5]), *held, *beats("w@a", 0, ALWAYS[31:])) == []
 
 
+def test_a_tap_that_has_fallen_behind_blames_no_clock():
+    late = beats("w@a", -30, ALWAYS[10:])
+    assert causes(*late) == [("w@a", "warning", "clock", True)]
+    assert causes(Gap(T0 + 15, "tap", "the tap fell behind"), *late) == []
+
+
 def test_a_blocked_loop():
     paused = beats("w@a", 0, [0, 2, *range(40, 100, 2)])
     assert causes(*paused) == [("w@a", "info", "blocked", False)]
