@@ -176,7 +176,7 @@ def unconsumed(next_task, *more):
             "Do not give this queue to a running worker. None of them knows its next task, render",
         ),
         ("nap", "Its next task, nap, is registered on w@a. The other tasks were not checked. Add"),
-        (None, "It is not known whether the running workers have these tasks. Only if"),
+        (None, "It is not known whether the running workers have these tasks. Add this"),
         ("celery.chord_unlock", "It is not known"),
     ],
 )

@@ -138,7 +138,7 @@ def test_mingle_large_replies_and_the_audit_trail(traced, new_fleet, probe):
 def test_a_worker_that_keeps_restarting(traced, new_fleet, probe):
     fleet, tap = new_fleet(traced.url), probe.listen(traced.url)
     fleet.start(ALPHA)
-    tap.wait_for("seeing")
+    tap.wait_for("Every command is visible")
     for _ in range(5):
         fleet.start(BETA, mingle=True).workers[BETA].kill()
         until(lambda: f"{BETA}.celery.pidbox" not in traced.names("queues"))

@@ -39,7 +39,7 @@ def test_a_lost_connection_is_a_gap_and_the_tap_resumes(bare, fault, new_proxy, 
     send(bare)
     tap.wait_for(" cast ", where="out")
     getattr(proxy, fault)()
-    tap.wait_for("gap: lost the broker").wait_for("seeing", times=2)
+    tap.wait_for("gap: lost the broker").wait_for("Every command is visible", times=2)
     send(bare)
     assert tap.report()["totals"].items() >= {"commands": 2, "gaps": 1}.items()
 
@@ -54,7 +54,7 @@ def test_a_tap_says_once_why_it_cannot_reconnect(new_redis, probe):
     tap.wait_for("refused the login")
     until(lambda: redis.client.acl_log()[0]["count"] > 1, "another try")
     redis.client.execute_command("ACL", "SETUSER", user, ">PLANTED")
-    tap.wait_for("seeing", times=2)
+    tap.wait_for("Every command is visible", times=2)
     assert tap.err.count("refused the login") == 1 and "PLANTED" not in tap.err
 
 
@@ -100,7 +100,7 @@ def test_a_broker_that_stalls_under_a_flood_is_no_gap(vhost, probe):
 def test_a_restart_of_redis(redis, probe):
     tap = probe.listen(redis.url, "--monitor")
     redis.restart()
-    tap.wait_for("seeing", times=2)
+    tap.wait_for("Every command is visible", times=2)
     send(redis)
     assert tap.report()["totals"].items() >= {"commands": 1, "gaps": 1}.items()
 

@@ -110,14 +110,16 @@ def test_the_event_exchange_shows_replies_in_the_default_vhost(rabbitmq, new_fle
     url = f"pyamqp://127.0.0.1:{rabbitmq('3').port}//"
     fleet = new_fleet(url).start(ALPHA)
     tap = probe.listen(url)
-    assert "queue events" in tap.wait_for("seeing").err
+    tap.wait_for("Every command is visible")
 
     def a_reply_was_seen():
         assert fleet.call("ping", ALPHA) == [{ALPHA: {"ok": "pong"}}]
         return " reply " in tap.out
 
     until(a_reply_was_seen)
-    assert 0 < tap.report()["totals"]["replies"] <= fleet.truth()[ALPHA]["replies"]
+    report = tap.report()
+    assert "queue events" in report["coverage"]["sources"]
+    assert 0 < report["totals"]["replies"] <= fleet.truth()[ALPHA]["replies"]
 
 
 def test_a_new_reply_key_takes_the_place_of_the_oldest(vhost, monkeypatch):
@@ -187,7 +189,7 @@ def test_it_waits_for_the_exchange_and_never_declares_it(vhost, new_fleet, probe
     tap = probe.listen(vhost.url).wait_for("does not exist")
     assert not {name for name in vhost.names("exchanges") if "celery" in name}
     fleet = new_fleet(vhost.url).start(ALPHA)
-    tap.wait_for("seeing")
+    tap.wait_for("Every command is visible")
     fleet.call("ping")
     assert tap.report()["totals"]["commands"] == 1
 

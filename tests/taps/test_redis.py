@@ -164,7 +164,7 @@ def test_a_sentinel_failover_is_a_gap(redis, sentinel, new_redis, new_fleet, pro
         )
     )
     sentinel.client.sentinel_failover("main")
-    tap.wait_for("gap: lost the broker").wait_for("seeing", times=2)
+    tap.wait_for("gap: lost the broker").wait_for("Every command is visible", times=2)
     assert replica.client.pubsub_numsub("/0.celery.pidbox")[0][1] == 1
     new_fleet(replica.url).cast("ping")
     assert tap.report()["totals"].items() >= {"commands": 1, "gaps": 1}.items()

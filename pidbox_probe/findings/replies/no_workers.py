@@ -66,7 +66,7 @@ def _clues(snapshot: Snapshot) -> list[str]:
     if snapshot.outsiders:
         clues.append(
             f"{some(snapshot.outsiders)} sent heartbeats but had no mailbox here: remote control "
-            "is off, or it uses another namespace (control_exchange)."
+            "is off, or the namespace (control_exchange) is another."
         )
     consumed = [name for name, queue in snapshot.queues.items() if queue.consumers]
     if consumed and not clues:

@@ -17,7 +17,7 @@ def beats(*pids, starting=False):
     ("events", "how"),
     [
         ([*answered(1, by=["w@a", "w@b", "w@a"])], "answered twice"),
-        (beats(7, 8, 7), "pids 7 and 8"),
+        (beats(7, 8, 7), "pid 7 and pid 8"),
         ([Mailbox(T0 + 1, "passive declare", "w@a", True, 2), command(2)], "2 consumers"),
     ],
 )
