@@ -60,17 +60,37 @@ def _open_pages(stack, url):
     for _ in range(BROWSERS):
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         stack.callback(browser.close)
+        _put_browsers_last()
         pages.append(page := browser.new_page())
         page.goto(url, timeout=120_000)
         page.evaluate(WATCHER)
     return pages
 
 
-def _browser_cpu_s():
-    cpu_s = 0
+def _browser_pids():
     for pid in descendants(os.getpid()):
         with suppress(OSError):
-            cpu_s += cpu_of(pid) * ("chrom" in Path(f"/proc/{pid}/comm").read_text())
+            if "chrom" in Path(f"/proc/{pid}/comm").read_text():
+                yield pid
+
+
+def _put_browsers_last():
+    """Real browsers run on other machines, and take no CPU from the broker.
+
+    Linux shares the CPU between sessions, and each browser is one, so it is the session that is
+    made nice.
+    """
+    for pid in _browser_pids():
+        with suppress(OSError):
+            if os.getsid(pid) == pid:
+                Path(f"/proc/{pid}/autogroup").write_text("19")
+
+
+def _browser_cpu_s():
+    cpu_s = 0
+    for pid in _browser_pids():
+        with suppress(OSError):
+            cpu_s += cpu_of(pid)
     return cpu_s
 
 

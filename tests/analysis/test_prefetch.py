@@ -102,6 +102,7 @@ def test_a_hoarder_and_its_fix(broker, new_fleet, probe):
     assert {f["id"] for f in baseline["findings_new"]} == new
 
 
+@pytest.mark.full
 def test_two_full_workers_on_redis_are_named_together(redis, new_fleet, probe):
     fleet = new_fleet(redis.url)
     for name in (ALPHA, BETA):

@@ -56,7 +56,7 @@ def test_without_the_counters_it_is_inferred():
 )
 def test_when_a_polling_interval_is_offered(worker, pops, change):
     line = lines_of(*counts(6, pops), workers=(worker,) * 2)[1]["queue-polling"]
-    assert line.change == change and bool(line.saves_commands_per_s) == change.startswith("if")
+    assert line.change == change and bool(line.saves_commands_per_s) == ("10" in change)
 
 
 def test_a_short_watch_has_no_rates(probe):

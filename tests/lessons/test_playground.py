@@ -159,7 +159,7 @@ def test_the_other_commands_and_mistakes(playground):
     )
 
 
-@pytest.mark.parametrize("broker", ["redis", *only_in_full("vhost")], indirect=True)
+@pytest.mark.full
 def test_on_a_shared_broker_it_shows_everything_and_reaches_no_other_fleet(
     broker, new_fleet, probe, env
 ):

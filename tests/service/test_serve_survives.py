@@ -183,6 +183,7 @@ def test_an_alert_that_only_the_recording_knows_comes_back(redis, new_fleet, pro
     until(lambda: "vanished without shutting down" in served.verdict(), "the alert")
 
 
+@pytest.mark.full
 def test_a_full_disk_is_a_gap_and_the_page_says_so(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA)
     served = Served(probe, "-b", redis.url, "--watch", 1, "-Q", "orphans")

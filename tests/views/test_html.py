@@ -293,6 +293,7 @@ SEARCHES = [
 ]
 
 
+@served_in_full
 def test_the_filters(view):
     page = view(several_senders)
     for asked, counts in SEARCHES:
@@ -344,6 +345,7 @@ def test_a_stretch_keeps_a_folded_row_that_began_before_it(view):
     assert history_of(page) == ["revoke", "enable_events"]
 
 
+@served_in_full
 def test_dragging_narrows_the_page_and_its_address(view, browser):
     page = view(several_senders)
     whole = listed(page)
