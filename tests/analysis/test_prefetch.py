@@ -122,6 +122,7 @@ def test_two_full_workers_on_redis_are_named_together(redis, new_fleet, probe):
 
 
 @both_rabbits
+@pytest.mark.full
 def test_a_hoarder_through_the_management_api(vhost, new_fleet, probe):
     hoarders(new_fleet, vhost, 30)
     blind = probe("doctor", "-b", vhost.url).stdout
@@ -141,6 +142,7 @@ def test_a_hoarder_through_the_management_api(vhost, new_fleet, probe):
     assert report["queues"]["celery"]["unacked"] == 22 and "reserved" not in report["methods"]
 
 
+@pytest.mark.full
 def test_eta_tasks_and_other_queues_are_not_hoarded(redis, new_fleet, probe):
     fleet = new_fleet(redis.url).start(ALPHA, pool="threads", flags=["-Q", "celery,own"])
     load(fleet, ALPHA, 3, 3, 1, queue="own")
