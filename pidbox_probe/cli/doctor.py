@@ -99,7 +99,7 @@ def command(
     if recording:
         recording.check()
     for name in ("expected", "queues"):
-        plan[name] = [one for given in plan[name] for one in given.split(",") if one]
+        plan[name] = options.split_commas(plan[name])
     pipeline = Pipeline(strict_mask=strict_mask)
     tap = open_tap(broker)
     out = Output(sys.stdout)

@@ -42,6 +42,11 @@ def size(text: str) -> int:
     return int(value)
 
 
+def split_commas(values: tuple[str, ...]) -> list[str]:
+    """For an option that may be repeated, or given a list, as Celery's -Q may."""
+    return [one for given in values for one in given.split(",") if one]
+
+
 def refuse(names: tuple[str, ...], why: str) -> None:
     """If one of these parameters is on the command line."""
     context = click.get_current_context()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.command("report", short_help="Report the load and the problems in a recording or capture.")
 @options.files
 @options.as_json
-@click.option("--details", is_flag=True, help="Show every finding in full, and every table.")
+@options.details
 @click.option("--html", type=options.FILE, help="Also write a page that opens offline.")
 @options.force
 @click.option(

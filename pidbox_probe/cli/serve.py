@@ -174,7 +174,7 @@ def _serve_broker(
             watch_s=None if passive else watch_s,
         )
         url = url_of(listener)
-        named = [one for given in queues for one in given.split(",") if one]
+        named = options.split_commas(queues)
         recorder = Recorder(
             open_tap=partial(open_tap, broker, monitor=monitor, count_events=True),
             visits=None if passive else Visits(broker, Plan(queues=named, **plan), watch_s),

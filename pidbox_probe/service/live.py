@@ -63,7 +63,6 @@ class Live:
         self._backfill: Child | None = None
         self._is_backfilled = False
         self._damage: BaseException | None = None
-        self._write_failure = ""
         self._refresh_at = self._tidy_at = -inf
         self._oldest_part: Path | None = None
 
@@ -139,7 +138,7 @@ class Live:
         self._refresh()
 
     def _is_due(self) -> bool:
-        return self._indexer.is_due and not self._write_failure
+        return self._indexer.is_due and not self.present.index_failure
 
     def _refresh(self) -> None:
         began_cpu_s = time.thread_time()
@@ -149,7 +148,7 @@ class Live:
         indexer.save(result.snapshot if result else None)
         self._progress.save()
         self._commit()
-        if not self._write_failure:
+        if not self.present.index_failure:
             self._tend_backfill()
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_EVERY_S
@@ -166,14 +165,13 @@ class Live:
             raise Unusable("it was deleted or replaced")
         try:
             self._index.commit()
-            self._write_failure = ""
+            self.present.index_failure = ""
         except sqlite3.OperationalError as error:
             if is_damage(error) or self._index.waiting > MAX_UNWRITTEN:
                 raise
-            if str(error) != self._write_failure:
+            if str(error) != self.present.index_failure:
                 self._say(f"Cannot write the index: {error}. It is tried again.")
-            self._write_failure = str(error)
-        self.present.index_failure = self._write_failure
+            self.present.index_failure = str(error)
 
     def _tend_backfill(self) -> None:
         """One that has failed is started again."""

@@ -16,7 +16,7 @@ from ..fleet.occurrences import KEPT_EPISODES, Episode
 from ..pipeline import Result
 from .index import Index, as_json
 from .steps import Stretch
-from .watched import extent
+from .watched import extent, united
 
 _DECODER = msgspec.json.Decoder(Finding)
 # It goes on with the episode that was under way at its start, if there is one.
@@ -92,7 +92,7 @@ class Found:
         self._index = index
         self._window = window
         # By key: its episodes, and the severity, start and row of the worst.
-        self.spans: dict[str, list[list[float]]] = {}
+        spans: dict[str, list[tuple[float, float]]] = {}
         self._worst: dict[str, tuple[int, float, int]] = {}
         rows = index.rows(
             "SELECT start, end, key, severity, rowid FROM episodes INDEXED BY episodes_by_end "
@@ -104,12 +104,9 @@ class Found:
             window.since <= (extent(index) or window).until,
         )
         for start, end, key, severity, row in rows:
-            spans = self.spans.setdefault(key, [])
-            if spans and start <= spans[-1][1]:
-                spans[-1][1] = max(spans[-1][1], end)
-            else:
-                spans.append([start, end])
+            spans.setdefault(key, []).append((start, end))
             self._worst[key] = max(self._worst.get(key, (-1, 0, 0)), (severity, start, row))
+        self.spans = {key: united(own) for key, own in spans.items()}
 
     def worst_first(self, limit: int) -> list[Finding]:
         """Of those that are as severe, the one that was seen last comes first."""

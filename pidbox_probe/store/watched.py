@@ -76,13 +76,13 @@ class Watched:
         window = window.widened(MINUTE_S)
         within = "WHERE end >= ? AND start <= ? ORDER BY start"
         rows = index.rows(f"SELECT start, end, reason, is_total FROM gaps {within}", *window)
-        spans = _united(index.rows(f"SELECT start, end FROM spans {within}", *window))
-        lost = _united([(start, end) for start, end, _, is_total in rows if is_total])
+        spans = united(index.rows(f"SELECT start, end FROM spans {within}", *window))
+        lost = united([(start, end) for start, end, _, is_total in rows if is_total])
         self._seen = _without(spans, lost)
         self._seconds_before = [0.0, *accumulate(end - start for start, end in self._seen)]
         whole = extent(index)
         indexed = [(max(whole.since, window.since), until)] if whole else []
-        uncovered = _without(indexed, _united(sorted(spans + lost)))
+        uncovered = _without(indexed, united(sorted(spans + lost)))
         gaps = Gaps(limit=len(rows) + len(uncovered))
         for start, end, reason, _ in rows:
             gaps.add(start, end, reason)
@@ -104,14 +104,14 @@ class Watched:
 _Spans = list[tuple[float, float]]
 
 
-def _united(in_order: _Spans) -> _Spans:
-    united: _Spans = []
+def united(in_order: _Spans) -> _Spans:
+    merged: _Spans = []
     for start, end in in_order:
-        if united and start <= united[-1][1]:
-            united[-1] = (united[-1][0], max(end, united[-1][1]))
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
         else:
-            united.append((start, end))
-    return united
+            merged.append((start, end))
+    return merged
 
 
 def _without(spans: _Spans, holes: _Spans) -> _Spans:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from ..support.brokers import everything_on
 from ..support.marks import only_in_full
 from ..support.probe import counts
 from ..support.waiting import until
@@ -48,18 +49,11 @@ def test_a_lesson_on_a_real_broker_leaves_it_as_it_was(lesson, broker, new_fleet
     is_redis = broker.url.startswith("redis")
     new_fleet(broker.url).hold(2)
 
-    def state():
-        return (
-            set(broker.client.keys())
-            if is_redis
-            else broker.names("queues") | broker.names("exchanges")
-        )
-
-    before = state()
+    before = everything_on(broker)
     output = probe("demo", lesson, "-b", broker.url).stdout
     check(lesson, output)
     assert ("4 pings made 4 deliveries" in output) == (lesson == "liveness" and not is_redis)
-    until(lambda: state() == before, "the lesson's names to go", timeout=10)
+    until(lambda: everything_on(broker) == before, "the lesson's names to go", timeout=10)
     assert broker.ready("celery") == 2
 
 

@@ -9,6 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from ..support.brokers import everything_on
 from ..support.marks import only_in_full
 from ..support.probe import ROOT
 from ..support.waiting import until
@@ -163,18 +164,10 @@ def test_the_other_commands_and_mistakes(playground):
 def test_on_a_shared_broker_it_shows_everything_and_reaches_no_other_fleet(
     broker, new_fleet, probe, env
 ):
-    is_redis = broker.url.startswith("redis")
     other = new_fleet(broker.url).start("celery@alpha")
     other.hold(2, queue="orders")
 
-    def names():
-        return (
-            set(broker.client.keys())
-            if is_redis
-            else broker.names("queues") | broker.names("exchanges")
-        )
-
-    before = names()
+    before = everything_on(broker)
     variables = dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER"), broker.url)
     playground = Playground(probe, env | variables, "-b", broker.url, "--workers", 2)
     assert "pong" in playground.shell("celery inspect ping -d celery@alpha")
@@ -186,7 +179,7 @@ def test_on_a_shared_broker_it_shows_everything_and_reaches_no_other_fleet(
     assert not {id for id, _ in playground.findings()} & {"duplicate-node-name", "silent-worker"}
     assert "2 of 2 known workers answered" in playground.shell("probe doctor -A playground")
     playground.run.end().process.stdin.close()
-    until(lambda: names() == before, "its names to go", timeout=10)
+    until(lambda: everything_on(broker) == before, "its names to go", timeout=10)
     assert other.truth()["celery@alpha"]["received"] == 0 and broker.ready("orders") == 2
     assert os.listdir(env["TMPDIR"]) == []
 

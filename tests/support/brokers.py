@@ -240,3 +240,10 @@ def make_certificates(folder):
     issue("server", "localhost", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     issue("client", "client", *signed)
     return folder
+
+
+def everything_on(broker):
+    """The names of its keys, or of its queues and exchanges."""
+    if broker.url.startswith("redis"):
+        return set(broker.client.keys())
+    return broker.names("queues") | broker.names("exchanges")
