@@ -61,13 +61,14 @@ def findings() -> str:
     groups: dict[str, list[str]] = {}
     for detector in DETECTORS:
         module = import_module(detector.__module__)
-        entry = f"### {detector.id}\n\n*{detector.title}.* {module.__doc__}".strip()
+        entry = f"### {detector.id}\n\n{module.__doc__}".strip()
         if detector.clears_after_s:
             entry += (
                 f"\n\nIt stays active for {detector.clears_after_s:g} s after it was last seen."
             )
         groups.setdefault(str(module.__package__), []).append(entry + "\n")
-    sections = [_FINDINGS]
+    titles = (f"| {one.title} | [`{one.id}`](#{one.id}) |\n" for one in DETECTORS)
+    sections = [_FINDINGS, "| `probe` says | Its id |\n| --- | --- |\n" + "".join(titles)]
     for package, entries in groups.items():
         sections += [f"## {import_module(package).__doc__}", *entries]
     return "\n".join(sections)

@@ -177,11 +177,7 @@ def _without_problems(
     if died := deaths(index, window):
         text = f"In this window: {some(died)} died or froze. No warning or error was recorded."
         return Verdict("info", text, present.AFTER_A_DEATH)
-    step = (
-        ""
-        if totals.visits
-        else "Queues and pools were not checked, since the workers were not asked."
-    )
+    step = "" if totals.visits else present.NO_VISITS
     return Verdict("info", "No warning or error was recorded in this window.", step)
 
 

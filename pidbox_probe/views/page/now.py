@@ -15,7 +15,7 @@ from ...reports.verdict import Verdict, verdict
 from .. import checks
 
 AFTER_A_DEATH = "Read the log of each, and look for an out-of-memory kill."
-_NO_VISITS = "Queues and pools were not checked, since nothing is asked of the workers."
+NO_VISITS = "Queues and pools were not checked, since the workers were not asked."
 _ORDER = {detector.id: place for place, detector in enumerate(DETECTORS)}
 
 
@@ -92,5 +92,5 @@ def summary(s: Snapshot) -> str:
             parts.append(f"{counted(sum(ready), 'task')} waiting in {counted(len(ready), 'queue')}")
         visited = timestamp(s.visits.first_t)[11:]
         said.append(f"At the last visit, {visited}: {', '.join(parts) or 'no worker'}")
-    unchecked = checks.in_brief(s, has_details=False) if s.visits.count else _NO_VISITS
+    unchecked = checks.in_brief(s, has_details=False) if s.visits.count else NO_VISITS
     return " ".join([*(f"{one}." for one in said), unchecked]).strip()
