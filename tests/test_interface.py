@@ -44,6 +44,9 @@ def test_a_report_has_every_key_and_value(story, probe):
     new["findings"] = [finding for finding in new["findings"] if finding["id"] in known]
     for report in (old, new):
         report["findings"].sort(key=lambda one: (one["id"], one["severity"], one["subject"]))
+        # These are sentences for people, and may be reworded.
+        for evidence in (one["evidence"] for one in report["findings"]):
+            evidence["clues"] = len(evidence.get("clues", ()))
     assert kept(new, old) == old
 
 

@@ -1,6 +1,7 @@
 """probe demo"""
 
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import click
@@ -106,7 +107,10 @@ def _play(url: str | None, workers: int, http: http_options.Http, strict_mask: b
     from ..lessons.playground import playing
 
     with (
+        ExitStack() as past_the_clean_up,
         playing(url, workers, listener, access, strict_mask, click.echo) as recorder,
-        signals.handled_by(recorder.stop),
     ):
-        recorder.run()
+        # A second Ctrl-C would otherwise leave the fleet's names on the broker.
+        past_the_clean_up.enter_context(signals.handled_by(lambda *_: None))
+        with signals.handled_by(recorder.stop):
+            recorder.run()

@@ -61,6 +61,7 @@ LOOP_WATCH_S = 11.5
 class Plan:
     expected: Sequence[str] = ()
     queues: Sequence[str] = ()
+    default_queue: str = "celery"
     timeout_s: float = 2.0
     ask_reserved: bool = False
     stuck_after_s: float = STUCK_AFTER_S
@@ -80,7 +81,7 @@ class Doctor:
         self._fleet = pipeline.fleet
         self._workers = pipeline.fleet.workers
         self._survey = caller.sender.survey()
-        self._queues = QueueChoice(plan.queues, caller.broker.queues)
+        self._queues = QueueChoice(plan.queues, caller.broker.queues, plan.default_queue)
         self._was_blocked = False
         # Of the latest visit: its queues with their binding keys, and the workers that were silent.
         self._looked_at: dict[str, str] = {}

@@ -9,8 +9,7 @@ LESSONS = {
     "prefetch": "One worker with one slot meets six long tasks. How many does it take?",
     "stuck": "A worker answers a ping and takes no tasks. What gives it away?",
     "revoke": "Who remembers a revoke, and why does a worker that starts later run the task?",
-    "twice": "Why does a task run twice? This one needs a broker: add -b URL.",
+    "twice": "Why does a task run twice?",
 }
-NEED_A_BROKER = frozenset({"twice"})
 _NAMES = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu"
 WORKERS = tuple(f"celery@{name}" for name in _NAMES.split())

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import Celery
 
-SLOW_S = 20
+SLOW_S = 60
 
 
 def forget_other_brokers() -> None:

@@ -5,6 +5,10 @@ import shlex
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
+
+import click
+from celery.bin.worker import worker
 
 from ..errors import ProbeError
 from ..protocol.text import clip, counted
@@ -24,8 +28,6 @@ freeze NAME          pause its process. To undo that: thaw NAME
 send TASK [COUNT]    send short, slow ({SLOW_S} s) or failing tasks. Add "other" for a second queue
 workers              list the workers
 quit                 end the playground, as Ctrl-C does"""
-# With these a worker would outlive the playground, or leave the name that it is known by.
-_REFUSED_FLAGS = ("-D", "--detach", "-n", "--hostname")
 
 
 def _full_name(given: str) -> str:
@@ -34,6 +36,21 @@ def _full_name(given: str) -> str:
         known = ", ".join(one.partition("@")[2] for one in WORKERS)
         raise ProbeError(f"A worker's name is one of these: {known}.")
     return name
+
+
+def _options(flags: list[str]) -> dict[str, Any]:
+    """As Celery's own parser reads them, so that -En and --queues=other are understood."""
+    try:
+        options, rest, _ = worker.make_parser(click.Context(worker)).parse_args(list(flags))
+    except click.UsageError as error:
+        raise ProbeError(f"{error.format_message()} For the flags: celery worker --help") from None
+    if rest:
+        raise ProbeError(f"'{clip(rest[0], 40)}' is not a flag. The name comes first: add delta -E")
+    if "hostname" in options:
+        raise ProbeError("Leave out -n, and give the name first: add delta")
+    if "detach" in options:
+        raise ProbeError("Leave out --detach. Such a worker would outlive the playground.")
+    return dict(options)
 
 
 class Controls:
@@ -83,23 +100,20 @@ class Controls:
         if name in running:
             raise ProbeError(f"{name} runs already. Stop or kill it first.")
         flags = words[has_name:]
-        if refused := next((one for one in flags if one.startswith(_REFUSED_FLAGS)), None):
-            raise ProbeError(f"The playground cannot keep track of a worker with {refused}.")
+        queues = self._queues_in(flags)
         self._flags[name] = flags
         self._frozen.discard(name)
         # On the embedded broker, only a thread pool answers while all its slots are busy.
-        self._fleet.launch(name, ["-P", "threads", "-c", str(SLOTS), *self._with_queues(flags)])
+        self._fleet.launch(name, ["-P", "threads", "-c", str(SLOTS), *flags, *queues])
         return f"Starting {name}."
 
-    def _with_queues(self, flags: list[str]) -> list[str]:
-        """With the full names of the queues that -Q names."""
-        queue = self._fleet.venue.queue
-        return [
-            ",".join(queue(one) if one in QUEUES else one for one in word.split(","))
-            if before in ("-Q", "--queues")
-            else word
-            for before, word in zip(["", *flags], flags, strict=False)
-        ]
+    def _queues_in(self, flags: list[str]) -> list[str]:
+        """A -Q with the queues' full names, which overrides the student's."""
+        full = {one: self._fleet.venue.queue(one) for one in QUEUES}
+        asked = [full.get(one, one) for one in _options(flags).get("queues", QUEUES[0]).split(",")]
+        if not set(asked) <= set(full.values()):
+            raise ProbeError(f"The playground's queues are {' and '.join(QUEUES)}: add -Q other")
+        return ["-Q", ",".join(asked)]
 
     def _running(self, words: list[str]) -> str:
         if len(words) != 1:

@@ -1,7 +1,8 @@
 """The embedded broker: a kombu transport in which a queue is a folder, and a message a file.
 
 kombu's own filesystem transport lets readers take files that are half written, and keeps the
-mailbox of a worker that has died. Here a temporary queue goes with its process, as on RabbitMQ.
+mailbox of a worker that has died. Here, as on RabbitMQ, a temporary queue goes with its process,
+and the tasks that a dead worker had not acknowledged go back to their queues.
 """
 
 import json
@@ -68,19 +69,53 @@ def bindings(folder: Path, exchange: str) -> list[Binding]:
     return found
 
 
+def return_unacked(folder: Path, pid: int) -> None:
+    """Call it once that process has ended."""
+    for path in (folder / "unacked").glob(f"{pid}-*"):
+        queue = json.loads(path.read_text())["properties"]["delivery_info"]["routing_key"]
+        # This name sorts ahead of the messages that wait.
+        path.rename(_place(folder, "queues", queue) / f"0-{path.stat().st_mtime_ns}-{path.name}")
+
+
+class QoS(virtual.QoS):  # type: ignore[misc]
+    """Keeps a copy of each unacknowledged message, where it outlasts this process."""
+
+    restore_at_shutdown = False
+
+    @property
+    def holds_any(self) -> bool:
+        return len(self._delivered) > len(self._dirty)
+
+    def _copy(self, delivery_tag: str) -> Path:
+        return Path(self.channel.folder, "unacked", f"{os.getpid()}-{delivery_tag}")
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        _write(self._copy(delivery_tag), dumps(message.serializable()), self.channel.folder)
+        super().append(message, delivery_tag)
+
+    def ack(self, delivery_tag: str) -> None:
+        self._copy(delivery_tag).unlink(missing_ok=True)
+        super().ack(delivery_tag)
+
+    def reject(self, delivery_tag: str, requeue: bool = False) -> None:
+        self._copy(delivery_tag).unlink(missing_ok=True)
+        super().reject(delivery_tag, requeue)
+
+
 class Channel(virtual.Channel):  # type: ignore[misc]
+    QoS = QoS
     supports_fanout = True
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._folder = Path(self.connection.client.transport_options["folder"])
+        self.folder = Path(self.connection.client.transport_options["folder"])
         self._temporary: set[str] = set()
 
     def _queue(self, queue: str) -> Path:
-        return _place(self._folder, "queues", queue)
+        return _place(self.folder, "queues", queue)
 
     def _binding(self, exchange: str, key: str, queue: str) -> Path:
-        return _place(_place(self._folder, "bindings", exchange), "", f"{key} {queue}")
+        return _place(_place(self.folder, "bindings", exchange), "", f"{key} {queue}")
 
     def _new_queue(self, queue: str, **options: Any) -> None:
         self._queue(queue).mkdir(exist_ok=True)
@@ -93,14 +128,14 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         path = self._binding(exchange, key, queue)
         path.parent.mkdir(exist_ok=True)
         owner = os.getpid() if queue in self._temporary else None
-        _write(path, json.dumps([key, pattern, queue, owner]), self._folder)
+        _write(path, json.dumps([key, pattern, queue, owner]), self.folder)
 
     def get_table(self, exchange: str) -> list[Binding]:
-        return bindings(self._folder, exchange)
+        return bindings(self.folder, exchange)
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
         name = f"{time.time_ns():020}-{uuid4().hex}"
-        _write(self._queue(queue) / name, dumps(message), self._folder)
+        _write(self._queue(queue) / name, dumps(message), self.folder)
 
     def _put_fanout(self, exchange: str, message: Any, *_: Any, **__: Any) -> None:
         for queue in {binding[2] for binding in self.get_table(exchange)}:
@@ -137,10 +172,16 @@ class Transport(virtual.Transport):  # type: ignore[misc]
     driver_type = driver_name = DRIVER
     polling_interval = 0.02
 
+    def drain_events(self, connection: Any, timeout: float | None = None) -> Any:
+        # A worker sends its acks only between two waits, and would wait for 2 s.
+        if any(channel.qos.holds_any for channel in self.channels):
+            timeout = self.polling_interval
+        return super().drain_events(connection, timeout)
+
 
 def settings(folder: Path) -> dict[str, Any]:
     """Prepares the folder, and returns Celery's settings for it."""
-    for kind in ("queues", "bindings"):
+    for kind in ("queues", "bindings", "unacked"):
         (folder / kind).mkdir()
     return {
         "broker_url": "memory://",

@@ -20,7 +20,7 @@ from ..events import Event, Mailbox, QueueDepth, Source, WorkerSeen
 from ..protocol import names, pidbox
 from ..protocol.masking import mask_text
 from ..protocol.text import clip
-from . import worker
+from . import embedded, worker
 from .app import make_app
 from .journal import Journal, TaskNews
 from .venue import Venue
@@ -174,6 +174,8 @@ class Fleet:
         for name in workers:
             with self.workers.pop(name) as process, suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+            if not self.venue.broker:
+                embedded.return_unacked(self.folder, process.pid)
 
     def shut_down(self, *workers: str) -> None:
         """Each first acknowledges the tasks that it has finished."""

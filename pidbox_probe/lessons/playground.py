@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 from kombu.exceptions import KombuError
 from msgspec.structs import replace
 
-from ..brokers.tap import Session, Tap, open_tap
-from ..events import Command, Coverage, Event, Mailbox, Reply, Started
+from ..brokers.tap import Tap, open_tap
+from ..events import Command, Event, Mailbox, Reply
 from ..files.recording import RecordingOptions
 from ..files.recording.parts import Retention
 from ..inquiry.doctor import Plan
@@ -30,42 +30,13 @@ from ..web.access import Access, url_of
 from . import WORKERS, embedded, second_terminal
 from .controls import HELP, Controls
 from .fleet import Fleet
-from .venue import open_venue
+from .session import EmbeddedSession
+from .venue import QUEUES, open_venue
 from .worker import SOURCE
 
 WATCH_S = 10.0
 _ROTATE_BYTES = 20_000_000
 _KEPT_PARTS = 10
-
-
-class _EmbeddedSession(Session):
-    """It sees nothing itself, since the fleet notes all that happens on the embedded broker."""
-
-    def __init__(self, namespace: str) -> None:
-        super().__init__()
-        self._namespace = namespace
-
-    def open(self) -> Started:
-        t = time.time()
-        self.announce(Coverage(t, SOURCE, True, "observed", "complete", ("tap", "the workers")))
-        return Started(t, SOURCE, embedded.DRIVER, "the embedded broker", self._namespace)
-
-    def poll(self, timeout_s: float) -> None:
-        time.sleep(timeout_s)
-
-    def drain(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-    @property
-    def heard(self) -> float:
-        return time.time()
-
-    @property
-    def awaits_roster(self) -> bool:
-        return False
 
 
 class Playground:
@@ -204,8 +175,10 @@ def playing(
         yield Recorder(
             open_tap=partial(open_tap, broker, count_events=True)
             if broker
-            else lambda: Tap(lambda _: _EmbeddedSession(venue.namespace)),
-            visits=Visits(broker, Plan(), WATCH_S) if broker else None,
+            else lambda: Tap(lambda _: EmbeddedSession(venue)),
+            visits=Visits(broker, Plan(default_queue=venue.queue(QUEUES[0])), WATCH_S)
+            if broker
+            else None,
             recording=RecordingOptions(
                 folder / RECORDING,
                 rotate_bytes=_ROTATE_BYTES,

@@ -4,14 +4,15 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..events import Command, Coverage, Delivery, Event, Reply, Started, Stopped
+from ..errors import ProbeError
+from ..events import Command, Delivery, Event, Reply, Stopped
 from ..files.recording import Writer
 from ..pipeline import Pipeline, Result
 from ..views.lines import TextLines
 from ..views.output import Output
 from ..views.terminal import TerminalText
-from . import embedded
 from .fleet import Fleet
+from .session import opening
 from .worker import SOURCE
 
 
@@ -26,21 +27,21 @@ class Stage:
         self._pipeline.recording = writer
         self._lines = TextLines(self._pipeline.fleet)
         self._taken = 0
-        venue = fleet.venue
-        t = time.time()
-        broker = venue.broker
-        where = (
-            (broker.transport, str(broker.endpoints[0]))
-            if broker
-            else (embedded.DRIVER, "the embedded broker")
-        )
-        coverage = Coverage(t, SOURCE, True, "observed", "complete", ("tap", "the workers"))
-        self._pipeline.feed([Started(t, SOURCE, *where, venue.namespace), coverage])
+        self._pipeline.feed(list(opening(fleet.venue)))
 
     def say(self, text: str, style: str = "") -> None:
         page = TerminalText(self.out.is_terminal)
         page.say(text, style)
         self.out.write(str(page), "")
+
+    def explain(self, seen: str, is_usual: bool, why: str) -> None:
+        """`why` holds only for the usual outcome."""
+        if not is_usual:
+            raise ProbeError(
+                f"the lesson took an unusual turn, as it can on a busy machine. {seen} "
+                "Run it again."
+            )
+        self.say(f"{seen} {why}")
 
     def show(self, *lines: str) -> None:
         page = TerminalText(self.out.is_terminal)

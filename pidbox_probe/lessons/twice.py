@@ -1,4 +1,4 @@
-"""The lesson on why a task runs twice. It needs a broker that delivers a task again."""
+"""The lesson on why a task runs twice."""
 
 import time
 import uuid
@@ -16,26 +16,28 @@ def twice(stage: Stage) -> None:
     stage.ask(
         f"{ALPHA} is killed while it runs a task. Then {BETA} starts. Does the task run again?"
     )
-    stage.say(
-        f"{_interrupt(stage, acks_late=False, kills=True)} By default a worker acknowledges a task "
-        "as it starts it. The broker then forgets the task, so a crash loses it."
+    starts = _interrupt(stage, acks_late=False, kills=True)
+    stage.explain(
+        _times(starts),
+        starts == [ALPHA],
+        "By default a worker acknowledges a task as it starts it. The broker then forgets the "
+        "task, so a crash loses it.",
     )
     stage.ask("The same again, with task_acks_late on. How often does the task start now?")
-    stage.say(
-        f"{_interrupt(stage, acks_late=True, kills=True)} With late acks, a worker acknowledges a "
-        "task when it ends. The broker cannot know how far the dead worker got, so it delivers the "
-        "task again."
+    starts = _interrupt(stage, acks_late=True, kills=True)
+    stage.explain(
+        _times(starts),
+        starts == [ALPHA, BETA],
+        "With late acks, a worker acknowledges a task when it ends. The broker cannot know how "
+        "far the dead worker got, so it delivers the task again.",
     )
     if _has_visibility_timeout(stage):
-        stage.ask(
-            "Now no worker is killed, but the task runs for longer than the visibility_timeout. "
-            f"That is {VISIBILITY_TIMEOUT_S} s here, and 1 h by default. How often does it start?"
-        )
+        _outlast_the_timeout(stage)
+    else:
         stage.say(
-            f"{_interrupt(stage, acks_late=True, kills=False)} Both run it at the same time. Redis "
-            "cannot see whether a worker is alive, so Celery sends any task again that has gone "
-            "unacknowledged for that long. A countdown that long does the same, even with early "
-            "acks. Keep visibility_timeout above your longest task and your longest countdown."
+            "On Redis, a long task can also run twice when no worker dies. That part of the lesson "
+            "needs a real Redis. Start one with `redis-server` or `docker run --rm -p "
+            "127.0.0.1:6379:6379 redis`, and add: -b redis://localhost"
         )
     stage.say(
         "So early acks can lose a task, and late acks can repeat it. Use late acks only for tasks "
@@ -43,13 +45,37 @@ def twice(stage: Stage) -> None:
     )
 
 
+def _outlast_the_timeout(stage: Stage) -> None:
+    stage.say(
+        "RabbitMQ does that at once. On Redis it happens only after the visibility_timeout, which "
+        f"is 1 h by default. This lesson sets it to {VISIBILITY_TIMEOUT_S} s."
+    )
+    stage.ask(
+        f"Now no worker is killed. {ALPHA} runs the task for longer than that timeout, and takes "
+        f"no other. Then {BETA} starts. How often does the task start?"
+    )
+    starts = _interrupt(stage, acks_late=True, kills=False)
+    stage.explain(
+        _times(starts),
+        starts == [ALPHA, BETA],
+        "Both run it at the same time. Redis cannot see whether a worker is alive, so Celery sends "
+        "any task again that has gone unacknowledged for that long. A countdown that long does the "
+        "same, even with early acks. Keep visibility_timeout above your longest task and your "
+        "longest countdown.",
+    )
+
+
+def _times(starts: list[str]) -> str:
+    return f"It started {counted(len(starts), 'time')}: on {some(starts)}."
+
+
 def _has_visibility_timeout(stage: Stage) -> bool:
     broker = stage.fleet.venue.broker
     return broker is not None and broker.transport == "redis"
 
 
-def _interrupt(stage: Stage, *, acks_late: bool, kills: bool) -> str:
-    """Says how often the task started."""
+def _interrupt(stage: Stage, *, acks_late: bool, kills: bool) -> list[str]:
+    """The workers on which the task started."""
     fleet = stage.fleet
     settings: dict[str, Any] = {"task_acks_late": acks_late}
     if _has_visibility_timeout(stage):
@@ -77,4 +103,4 @@ def _interrupt(stage: Stage, *, acks_late: bool, kills: bool) -> str:
     fleet.shut_down(*fleet.workers)
     fleet.close_gate()
     stage.observe(0, 0, 0, shown=False)
-    return f"It started {counted(len(starts), 'time')}: on {some(starts)}."
+    return starts

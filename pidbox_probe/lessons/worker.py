@@ -5,19 +5,16 @@ when that closes, so it cannot outlive the lesson.
 """
 
 import json
-import logging
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from celery import signals
 from celery.events.dispatcher import EventDispatcher
-from celery.worker.consumer import Consumer
 from celery.worker.consumer.gossip import Gossip
 from celery.worker.consumer.mingle import Mingle
 from kombu import Producer, serialization
@@ -26,7 +23,7 @@ from kombu.pidbox import Node
 from ..events import Command, Delivery, Mailbox, Source
 from ..protocol import celeryev, pidbox
 from ..protocol.messages import Message
-from . import embedded
+from . import embedded, guards
 from .app import make_app
 from .journal import Journal, TaskNews
 
@@ -100,19 +97,6 @@ def _observe_tasks(name: str, journal: Journal) -> None:
     signals.task_revoked.connect(on_revoked, weak=False)
 
 
-def _keep_to_own_queues(queues: Collection[str]) -> None:
-    """On a shared broker, `add_consumer` could otherwise make it discard a real fleet's tasks."""
-    add = Consumer.add_task_queue
-
-    def add_if_own(consumer: Any, queue: str, *_: Any, **__: Any) -> None:
-        if queue in queues:
-            add(consumer, queue)
-        else:
-            logging.getLogger(__name__).error("%s is not one of this fleet's queues", queue)
-
-    Consumer.add_task_queue = add_if_own
-
-
 def _end_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
     # With the children of its pool.
@@ -133,7 +117,7 @@ def main() -> None:
     journal = Journal(folder)
     _observe(name, app.conf.control_exchange, journal, orders["notes_copies"])
     _observe_tasks(name, journal)
-    _keep_to_own_queues(orders["settings"]["task_queues"])
+    guards.consume_only(orders["settings"]["task_queues"])
     app.worker_main(["worker", "-n", name, *orders["flags"]])
 
 

@@ -45,7 +45,7 @@ def answer(s: Snapshot) -> str:
         return f"{sentences[0]} Who received them is not known."
     sentences.append(_fan_out(s, totals.deliveries_known))
     if s.known_basis == "inferred":
-        sentences.append("Deliveries were not seen, so this assumes one for each known worker.")
+        sentences.append("Where deliveries were not seen, this assumes one per known worker.")
     if totals.commands_unknown:
         left_out = counted(totals.commands_unknown, "command")
         sentences.append(f"That leaves out {left_out}, whose receivers are not known.")
@@ -155,4 +155,5 @@ def status(event: Event) -> str | None:
     if not event.commands:
         return event.advice
     seen = _visibility(event.deliveries, event.replies)
-    return f"Every command is visible. {seen} {event.advice}".strip()
+    sources = f"Sources: {', '.join(event.sources)}." if event.sources else ""
+    return " ".join(filter(None, ["Every command is visible.", seen, event.advice, sources]))

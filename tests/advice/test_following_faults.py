@@ -55,7 +55,7 @@ def test_a_queue_whose_task_crashed_its_worker(broker, new_operator, probe):
     operator.fleet.workers[ILL].process.wait(60)
     said = remedy(probe.doctor(broker.url, "-Q", "render"), "unconsumed-queue")
     operator.read(split_remedy(said)[0], "own worker", "will crash the next worker too")
-    operator.follow(said, "Only if", "none of them crashes a worker")
+    operator.follow(said, "only if", "none of them crashes a worker")
     # Only this one returns the crashed worker's tasks early, or they would move under `doctor`.
     early = {"visibility_timeout": 3}
     operator.start(ILL, queues=["render"], fleet_renders="mended", broker_transport_options=early)

@@ -64,6 +64,12 @@ def test_the_lesson_on_tasks_that_run_twice(broker, probe):
     assert re.findall(r"It started (\d)", said) == ["1", "2", *by_timeout]
 
 
+@pytest.mark.full
+def test_without_a_broker_that_lesson_says_how_to_get_one_for_its_last_part(probe):
+    said = " ".join(probe("demo", "twice").stdout.split())
+    assert re.findall(r"It started (\d)", said) == ["1", "2"] and "`redis-server`" in said
+
+
 def test_it_ignores_the_environments_broker_and_records(redis, new_fleet, probe):
     new_fleet(redis.url).hold(1)
     connections = redis.client.info()["total_connections_received"]

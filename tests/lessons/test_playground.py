@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import subprocess
+import time
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
@@ -73,7 +75,14 @@ class Playground:
         return [(row["deliveries"], row["answers"], row["discarded"]) for row in rows]
 
     def findings(self):
-        return {(one["id"], one["subject"]) for one in json.loads(self.page("api/findings"))}
+        try:
+            listed = json.loads(self.page("api/findings"))
+        except HTTPError as refusal:
+            # For a moment after the start, the index is still catching up.
+            refusal.close()
+            assert refusal.code == 503
+            return set()
+        return {(one["id"], one["subject"]) for one in listed}
 
 
 @pytest.fixture
@@ -139,9 +148,13 @@ def test_the_other_commands_and_mistakes(playground):
         "add 'x": "No closing quotation",
         "add bob": "one of these",
         "add alpha": "runs already",
-        "add --detach": "cannot keep track",
-        "add --no-such-flag": "could not start",
-        "add -Q celery": "could not start",
+        "add --detach": "would outlive",
+        "add gamma2 -E": "one of these",
+        "add -En zz": "Leave out -n",
+        "add -E delta": "The name comes first",
+        "add --no-such-flag": "No such option",
+        "add -P nonsense": "could not start",
+        "add -Q celery": "queues are tasks and other",
         "kill mu": "does not run",
         "send slow -1": "up to 1,000",
         "send": "up to 1,000",
@@ -149,14 +162,14 @@ def test_the_other_commands_and_mistakes(playground):
     }.items():
         playground.type(line, said)
     playground.type("send short 2 other")
-    playground.type("add delta -Q other -P prefork")
+    playground.type("add delta --queues=other -P prefork")
     until(
         lambda: len(re.findall(r"delta: short \w+ finished", playground.run.out)) == 2, "the tasks"
     )
     playground.type("kill alpha")
     until(lambda: "celery@alpha died or froze" in playground.page(), "the page")
     assert "celery@beta" in playground.shell(
-        "python -c 'from playground import app; print(app.control.ping(timeout=4))'"
+        "python -c 'from probe_playground import app; print(app.control.ping(timeout=4))'"
     )
 
 
@@ -173,15 +186,46 @@ def test_on_a_shared_broker_it_shows_everything_and_reaches_no_other_fleet(
     assert "pong" in playground.shell("celery inspect ping -d celery@alpha")
     until(lambda: playground.fates("ping") == [(2, 1, 1)], "the ping")
     playground.shell("celery control add_consumer orders")
+    playground.shell("celery purge -f -Q orders")
     playground.type("send short 3 other")
     until(lambda: any(id == "unconsumed-queue" for id, _ in playground.findings()), "the finding")
     assert "Queues now" in playground.page()
     assert not {id for id, _ in playground.findings()} & {"duplicate-node-name", "silent-worker"}
-    assert "2 of 2 known workers answered" in playground.shell("probe doctor -A playground")
+    assert "2 of 2 known workers answered" in playground.shell("probe doctor -A probe_playground")
     playground.run.end().process.stdin.close()
     until(lambda: everything_on(broker) == before, "its names to go", timeout=10)
     assert other.truth()["celery@alpha"]["received"] == 0 and broker.ready("orders") == 2
     assert os.listdir(env["TMPDIR"]) == []
+
+
+@pytest.mark.full
+def test_the_page_does_not_judge_another_fleets_default_queue(broker, new_fleet, probe, env):
+    new_fleet(broker.url).hold(3)
+    before = everything_on(broker)
+    playground = Playground(probe, env, "-b", broker.url, "--workers", 1)
+    playground.type("send short 3 other")
+    until(lambda: any(id == "unconsumed-queue" for id, _ in playground.findings()), "the finding")
+    assert ("unconsumed-queue", "celery") not in playground.findings()
+
+    # An impatient student's Ctrl-C, again and again, must not cut the clean-up short.
+    process = playground.run.process
+    process.send_signal(signal.SIGINT)
+    until(lambda: len(processes(env)) <= 1, "the workers to end")
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.002)
+    process.stdin.close()
+    until(lambda: everything_on(broker) == before, "its names to go", timeout=10)
+    assert os.listdir(env["TMPDIR"]) == []
+
+
+@pytest.mark.full
+def test_a_killed_workers_prefetched_tasks_go_to_another(playground):
+    for line in ("stop beta", "stop gamma", "send slow 3", "add delta", "kill alpha"):
+        playground.type(line)
+    until(lambda: re.search(r"delta: slow \w+ started", playground.run.out), "the third task")
+    started = re.findall(r"slow (\w+) started", playground.run.out)
+    assert len(started) == len(set(started)) == 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, *only_in_full(signal.SIGTERM, signal.SIGHUP)])
@@ -198,4 +242,3 @@ def test_not_even_a_frozen_worker_outlives_it(number, probe, env):
 def test_flags_that_do_not_go_together(probe):
     assert "needs --play" in probe.refuses("demo", "--workers", 2)
     assert "stuck is for a lesson" in probe.refuses("demo", "stuck", "--play")
-    assert "redis-server" in probe.refuses("demo", "twice")

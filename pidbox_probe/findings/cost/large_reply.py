@@ -66,8 +66,8 @@ class LargeReply(Detector):
             yield self.finding(
                 "warning" if large.warning_t >= since else "info",
                 method,
-                summary=f"{reply.worker} replied with {size(reply.body_bytes)}. Most of that is "
-                f"{filling}{items}.",
+                summary=f"{reply.worker} replied with {size(reply.body_bytes)}. Its largest part "
+                f"is {filling}{items}.",
                 evidence={
                     "method": method,
                     "largest_bytes": reply.body_bytes,

@@ -62,11 +62,11 @@ class NoWorkers(Detector):
 def _clues(snapshot: Snapshot) -> list[str]:
     clues = snapshot.notes_on("elsewhere")
     if gone := [name for name, state in snapshot.states.workers.items() if state == GONE]:
-        clues.append(f"These vanished without shutting down: {some(gone)}.")
+        clues.append(f"These are gone, and no shutdown was seen: {some(gone)}.")
     if snapshot.outsiders:
         clues.append(
             f"{some(snapshot.outsiders)} sent heartbeats but had no mailbox here: remote control "
-            "is off, or the namespace (control_exchange) is another."
+            "is off, or it uses another namespace (control_exchange)."
         )
     consumed = [name for name, queue in snapshot.queues.items() if queue.consumers]
     if consumed and not clues:

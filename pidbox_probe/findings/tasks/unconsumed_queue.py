@@ -127,10 +127,11 @@ class UnconsumedQueue(Detector):
             task = one.depth.next_task
             having = self._who_has(task, snapshot) if is_listed else None
             ready = counted(one.depth.ready or 0, "task")
+            nobody = "no worker that answered" if one.doubt else "no worker"
             yield self.finding(
                 "info" if one.doubt else "error",
                 queue,
-                summary=f"It holds {ready}, and no worker consumes it. "
+                summary=f"It holds {ready}, and {nobody} consumes it. "
                 f"{one.doubt or _instead(nearest, others, snapshot)}",
                 evidence={
                     "ready": one.depth.ready,

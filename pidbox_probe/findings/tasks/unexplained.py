@@ -151,7 +151,7 @@ def _left_of_ready(
     ready = one.ready
     state = ready.account.state
     if state == account.NOT_CONSUMED and not is_unconsumed:
-        reason = "no worker consumes them, but they have only just appeared"
+        reason = "no worker consumes them, but the queue changed during this check"
         return ready._replace(account=Account(account.UNEXPLAINED, reason, WATCH, DEPLOY_S))
     still_s = visit.t - (one.still_since or visit.t)
     is_passed_over = ready.account == PASSED_OVER
