@@ -64,7 +64,7 @@ def command(
         click.echo("\n".join(f"{name:9} {question}" for name, question in LESSONS.items()))
         return
     if play:
-        options.refuse(("lesson", "step", "output"), "is for a lesson, and cannot go with --play")
+        options.refuse(("lesson", "step", "output"), "cannot go with --play")
     else:
         options.refuse(
             ("workers", "address", "allowed_hosts", "http_password_file"), "needs --play"
@@ -114,3 +114,4 @@ def _play(url: str | None, workers: int, http: http_options.Http, strict_mask: b
         past_the_clean_up.enter_context(signals.handled_by(lambda *_: None))
         with signals.handled_by(recorder.stop):
             recorder.run()
+    click.echo("The playground has ended. Its workers and files are gone.")

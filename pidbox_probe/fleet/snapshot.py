@@ -152,6 +152,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     usual_size: int
     outsiders: tuple[str, ...]
     unaccounted_for: tuple[str, ...]
+    overdue: frozenset[str]
+    stopped: frozenset[str]
     has_clock_times: bool
     silences: tuple[Silence, ...]
     unheard_calls: Occurrences

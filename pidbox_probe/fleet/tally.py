@@ -106,6 +106,8 @@ class Tally:
             usual_size=self._usual_size(load, workers),
             outsiders=tuple(sorted(fleet.workers.outsiders())),
             unaccounted_for=tuple(sorted(fleet.workers.unaccounted_for())),
+            overdue=frozenset(fleet.workers.overdue()),
+            stopped=frozenset(fleet.workers.stopped()),
             has_clock_times=any(beat and beat.sent_t for beat in heartbeats),
             silences=silences.all(),
             unheard_calls=silences.unheard,

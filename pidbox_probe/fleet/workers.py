@@ -201,6 +201,18 @@ class Workers(Listener):
         bound = map(self.of, self._bound_at(inf) or () if self.has_heartbeats else ())
         return names.union(one.name for one in bound if not (one.heard_t or one.is_beat))
 
+    def overdue(self) -> set[str]:
+        """Those that send heartbeats and have missed one, while their mailbox keeps them there."""
+        now = self._calls.now
+        return {
+            one.name
+            for one in self.by_name.values()
+            if one.current and one.current.heartbeat and one.current.due_t < now < one.current.until
+        }
+
+    def stopped(self) -> set[str]:
+        return {one.name for one in self.by_name.values() if one.has_said_goodbye}
+
     def members(self) -> set[str]:
         """The workers of this namespace that were there at some time in the window."""
         names = {one.name for one in self._of_the_window() if not one.is_outsider}

@@ -44,6 +44,8 @@ def _options(flags: list[str]) -> dict[str, Any]:
         options, rest, _ = worker.make_parser(click.Context(worker)).parse_args(list(flags))
     except click.UsageError as error:
         raise ProbeError(f"{error.format_message()} For the flags: celery worker --help") from None
+    if "help" in options:
+        raise ProbeError(HELP.partition("\n")[0])
     if rest:
         raise ProbeError(f"'{clip(rest[0], 40)}' is not a flag. The name comes first: add delta -E")
     if "hostname" in options:
@@ -64,7 +66,7 @@ class Controls:
 
     def run(self, line: str) -> str:
         try:
-            verb, *words = shlex.split(line, comments=True) or [""]
+            verb, *words = shlex.split(line.lstrip("> "), comments=True) or [""]
         except ValueError as error:
             return f"{error}."
         commands: dict[str, Callable[[list[str]], str]] = {
@@ -81,9 +83,9 @@ class Controls:
             "exit": self._end,
         }
         if verb in ("celery", "python", "probe", "source"):
-            return "Run that in your second terminal. To see what you can type here: help"
+            return "Run that in your second terminal. Type `help` to see what works here."
         if verb not in commands:
-            return f"There is no command '{clip(verb, 40)}'. To list them: help"
+            return f"There is no command '{clip(verb, 40)}'. Type `help` to list them."
         try:
             return commands[verb](words)
         except ProbeError as error:
@@ -98,7 +100,7 @@ class Controls:
         if not name:
             raise ProbeError(f"The playground has room for {len(WORKERS)} workers.")
         if name in running:
-            raise ProbeError(f"{name} runs already. Stop or kill it first.")
+            raise ProbeError(f"{name} is already running. Stop or kill it first.")
         flags = words[has_name:]
         queues = self._queues_in(flags)
         self._flags[name] = flags
@@ -119,7 +121,7 @@ class Controls:
         if len(words) != 1:
             raise ProbeError("Name one worker, such as alpha.")
         if (name := _full_name(words[0])) not in self._fleet.workers:
-            raise ProbeError(f"{name} does not run. To list those that do: workers")
+            raise ProbeError(f"{name} is not running. Type `workers` to see which are.")
         return name
 
     def _signal(self, name: str, number: int) -> None:
@@ -143,7 +145,9 @@ class Controls:
         return f"{name} is frozen. Its mailbox still gets every command."
 
     def _thaw(self, words: list[str]) -> str:
-        self._signal(name := self._running(words), signal.SIGCONT)
+        if (name := self._running(words)) not in self._frozen:
+            raise ProbeError(f"{name} is not frozen.")
+        self._signal(name, signal.SIGCONT)
         self._frozen.discard(name)
         return f"{name} runs again."
 
@@ -151,7 +155,10 @@ class Controls:
         queue = words.pop() if words and words[-1] in QUEUES else QUEUES[0]
         task, count, *rest = [*words, "1"] if len(words) == 1 else words or ["", ""]
         if task not in TASKS or rest or not (count.isdecimal() and 0 < int(count) <= MAX_TASKS):
-            raise ProbeError(f"Give short, slow or failing, and up to {MAX_TASKS:,}: send slow 3")
+            raise ProbeError(
+                f"Name a task (short, slow or failing), then a count from 1 to {MAX_TASKS:,}. "
+                "Example: send slow 3"
+            )
         app = self._fleet.app
         ids = [
             app.send_task(task, queue=self._fleet.venue.queue(queue)).id for _ in range(int(count))
@@ -163,7 +170,7 @@ class Controls:
             " ".join([name, *self._flags[name], *(["(frozen)"] if name in self._frozen else [])])
             for name in sorted(self._fleet.workers)
         )
-        return "\n".join(lines) or "No worker runs. To start one: add"
+        return "\n".join(lines) or "No worker is running. Type `add` to start one."
 
     def _end(self, _: list[str]) -> str:
         self._quit()

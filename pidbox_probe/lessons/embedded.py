@@ -1,7 +1,7 @@
 """The embedded broker: a kombu transport in which a queue is a folder, and a message a file.
 
 kombu's own filesystem transport lets readers take files that are half written, and keeps the
-mailbox of a worker that has died. Here, as on RabbitMQ, a temporary queue goes with its process,
+mailbox of a worker that has died. Here, as on RabbitMQ, a temporary queue goes with its reader,
 and the tasks that a dead worker had not acknowledged go back to their queues.
 """
 
@@ -150,6 +150,12 @@ class Channel(virtual.Channel):  # type: ignore[misc]
                 return loads(text)
         raise Empty
 
+    def basic_cancel(self, consumer_tag: str) -> None:
+        queue = self._tag_to_queue.get(consumer_tag)
+        super().basic_cancel(consumer_tag)
+        if queue in self._temporary:
+            self.queue_delete(queue)
+
     def _size(self, queue: str) -> int:
         return len(_files(self._queue(queue)))
 
@@ -184,7 +190,7 @@ def settings(folder: Path) -> dict[str, Any]:
     for kind in ("queues", "bindings", "unacked"):
         (folder / kind).mkdir()
     return {
-        "broker_url": "memory://",
+        "broker_url": f"{DRIVER}://",
         "broker_transport": f"{__name__}:Transport",
         "broker_transport_options": {"folder": str(folder)},
     }

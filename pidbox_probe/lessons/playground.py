@@ -49,6 +49,8 @@ class Playground:
         self._controls = Controls(fleet, self._quit)
         self._typed: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._ready: set[str] = set()
+        # The first workers started before the recording did.
+        self._unannounced: list[str] = []
 
     def open(self, workers: int) -> None:
         """It waits for them, since a visit would find fault with workers that are starting."""
@@ -59,6 +61,7 @@ class Playground:
         fleet.wait_until_ready(*fleet.workers)
         fleet.seen.clear()
         self._ready = set(fleet.workers)
+        self._unannounced = sorted(fleet.workers)
 
     def _quit(self) -> None:
         signal.raise_signal(signal.SIGINT)
@@ -85,7 +88,8 @@ class Playground:
             f"    python -c 'from {second_terminal.MODULE} import app; "
             "print(app.control.ping())'\n"
             f"{doctor}"
-            "\n   That terminal then reaches only this fleet. Close it when you are done.\n"
+            "\n   There, celery and Python then reach only this fleet."
+            "\n   Each new playground prints a new source line, which you paste again.\n"
             f"\n3. Change the fleet by typing here:\n\n{commands}\n{more}\nReady."
         )
         threading.Thread(target=self._read_terminal, name="terminal", daemon=True).start()
@@ -105,6 +109,8 @@ class Playground:
             if isinstance(event, Mailbox):
                 self._ready.add(event.worker)
                 self._say(f"{event.worker} is ready.")
+        events += [Mailbox(time.time(), SOURCE, name, exists=True) for name in self._unannounced]
+        self._unannounced = []
         for name in ended:
             events.append(Mailbox(time.time(), SOURCE, name, exists=False))
             self._on_ended(name)
@@ -170,6 +176,7 @@ def playing(
             strict_mask=strict_mask,
             watch_s=WATCH_S if broker else None,
             logs_news=False,
+            leads_with_messages=True,
         )
         retention = Retention(keep=_KEPT_PARTS, compress=True)
         yield Recorder(

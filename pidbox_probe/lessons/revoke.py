@@ -21,9 +21,10 @@ def revoke(stage: Stage) -> None:
     stage.observe(1, 2, 0)
     knowing = _who_remembers(stage, first)
     stage.explain(
-        f"These have it in their memory: {some(knowing)}.",
+        f"These workers keep the revoked ids in memory: {some(knowing)}.",
         knowing == [ALPHA, BETA],
-        "The broker does not. It has passed the command on, and keeps no copy.",
+        "The broker has passed the command on, and keeps no copy. A revoke is a cast: a command "
+        "that asks for no reply.",
     )
 
     stage.ask("Now the first task arrives. Does the broker deliver it?")
@@ -35,7 +36,7 @@ def revoke(stage: Stage) -> None:
     stage.observe(1, 2, 2)
     knowing = _who_remembers(stage, second)
     stage.explain(
-        f"These know of it now: {some(knowing)}.",
+        f"These workers now know of the revoke: {some(knowing)}.",
         GAMMA in knowing,
         "A worker that starts says hello, and its peers reply with their revoked ids. That step is "
         "called mingle.",
@@ -52,8 +53,8 @@ def revoke(stage: Stage) -> None:
         seen,
         has_run,
         "No peer was left to tell it of the revoke. To keep revokes through a restart, give each "
-        "worker a --statedb file that outlasts it, or restart a few workers at a time. If a task "
-        "must never run, have it check a flag in your own database.",
+        "worker a --statedb file on a disk that survives it, or restart a few workers at a time. "
+        "If a task must never run, have it check a flag in your own database.",
     )
 
 

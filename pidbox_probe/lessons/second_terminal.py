@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..brokers.settings import AIRFLOW_BROKER_VARIABLE
 from ..protocol.text import shell
-from .venue import Venue
+from .venue import QUEUES, Venue
 
 # A student's own file of this name would come first on the path, so it must be a rare one.
 MODULE = "probe_playground"
@@ -26,6 +26,7 @@ def prepare(venue: Venue, folder: Path) -> str:
         r"""unset $(env | sed -n 's/^\(CELERY_[A-Za-z0-9_]*\)=.*/\1/p')"""
         f" {AIRFLOW_BROKER_VARIABLE} PROBE_MANAGEMENT_URL"
         f'\nexport CELERY_APP={MODULE} PYTHONPATH={shell(str(folder))} PATH={tools}:"$PATH"\n'
+        f"export QUEUE={venue.queue(QUEUES[0])}\n"
         "hash -r\n"
     )
     return shell("source", str(folder / "join"))

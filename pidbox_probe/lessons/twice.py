@@ -58,8 +58,8 @@ def _outlast_the_timeout(stage: Stage) -> None:
     stage.explain(
         _times(starts),
         starts == [ALPHA, BETA],
-        "Both run it at the same time. Redis cannot see whether a worker is alive, so Celery sends "
-        "any task again that has gone unacknowledged for that long. A countdown that long does the "
+        "Both run it at the same time. Redis cannot see whether a worker is alive. So if a task is "
+        "not acknowledged in that time, Celery sends it again. A countdown that long does the "
         "same, even with early acks. Keep visibility_timeout above your longest task and your "
         "longest countdown.",
     )

@@ -89,7 +89,7 @@ def _of_problems(problems: list[Finding], s: Snapshot) -> Verdict:
     first = _cause(problems)
     text = _named(first, s)
     if not first.active:
-        text += " That has ended."
+        text += " That is over now."
     text += _backlog(s)
     if len(problems) > 1:
         is_cut = any(f"{one.id} findings" in s.forgotten for one in problems)

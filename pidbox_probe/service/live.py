@@ -92,7 +92,12 @@ class Live:
 
     def serve(self) -> None:
         settings = self._settings
-        site = Site(Index(self._path, settings.strict_mask), settings.source, self.present.now)
+        site = Site(
+            Index(self._path, settings.strict_mask),
+            settings.source,
+            self.present.now,
+            leads_with_messages=settings.leads_with_messages,
+        )
         routes = app.make_app(site, self.present.metrics, self.present.health, self._on_damage)
         arguments = (routes, socket.socket(fileno=settings.listener), settings.access)
         threading.Thread(target=app.run, args=arguments, name="web", daemon=True).start()

@@ -32,6 +32,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     watch_s: float | None
     # Whether each alert and each change in what can be seen gets a line on standard error.
     logs_news: bool = True
+    # A student looks for the call that was just made, where those on call want the verdict.
+    leads_with_messages: bool = False
     listener: int = -1
     start: Position = START
 

@@ -21,6 +21,8 @@ from .worker_sets import SetWriter
 MAX_UNREACHED = 20
 # Flower sends enable_events every few seconds.
 _RARE_CHANGES = STATE_CHANGES - {"enable_events"}
+# A call's key in the index, the call, and whom it reached.
+_Overdue = tuple[int, Call, Reach]
 
 
 class CallWriter(Listener):
@@ -37,7 +39,7 @@ class CallWriter(Listener):
         # How each open call stood when it was last written.
         self._written: dict[Call, object] = {}
         # By ticket, the settled calls that lack a reply.
-        self._overdue: Recent[str | None, tuple[int, Call, Reach]] = Recent(MAX_OVERDUE)
+        self._overdue: Recent[str | None, _Overdue] = Recent(MAX_OVERDUE)
         self._callers: dict[object, str] = {}
         fleet.subscribe(self)
 
@@ -63,9 +65,15 @@ class CallWriter(Listener):
         for call, reach in self._settled:
             self._save_settled(call, reach)
         self._settled = []
+        # These are not yet settled, so they are joined to their calls for this writing only.
+        joined: dict[str | None, _Overdue] = {}
         for call, reach in unsettled:
-            if call.command and not call.replies_only:
-                self._write_if_changed(self._keys[call], call, call.command, reach)
+            if (command := call.command) is None:
+                continue
+            if not call.replies_only:
+                self._write_if_changed(self._keys[call], call, command, reach)
+            elif earlier := joined.get(command.ticket) or self._overdue.get(command.ticket):
+                joined[command.ticket] = self._write_joined(earlier, call, command)
 
     def _save_settled(self, call: Call, reach: Reach) -> None:
         command = call.command
@@ -77,12 +85,16 @@ class CallWriter(Listener):
             del self._written[call]
             if command.ticket and call.reply_coverage != "none" and call.lacks_replies(reach):
                 self._overdue[command.ticket] = (key, call, reach)
-        elif command.ticket in self._overdue:
-            key, earlier, reach = self._overdue[command.ticket]
-            whole = copy(earlier)
-            whole.replies = earlier.replies + call.replies
-            self._overdue[command.ticket] = (key, whole, reach)
-            self._write(key, whole, whole.command or command, reach)
+        elif earlier := self._overdue.get(command.ticket):
+            self._overdue[command.ticket] = self._write_joined(earlier, call, command)
+
+    def _write_joined(self, earlier: _Overdue, late: Call, command: Command) -> _Overdue:
+        """`late` holds replies that came after their call had been settled."""
+        key, call, reach = earlier
+        whole = copy(call)
+        whole.replies = call.replies + late.replies
+        self._write(key, whole, whole.command or command, reach)
+        return key, whole, reach
 
     def _write_if_changed(self, key: int, call: Call, command: Command, reach: Reach) -> None:
         caller = self._callers.get((command.method, command.to, command.sender))

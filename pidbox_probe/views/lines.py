@@ -121,7 +121,7 @@ def _route(to: Addressing, reach: Reach | None, room: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _receipt(worker: str, is_for_it: bool | None) -> str:
-    fate = {True: ", which runs it", False: ", which discards it", None: ""}[is_for_it]
+    fate = {True: ", which handles it", False: ", which discards it", None: ""}[is_for_it]
     return f"received by {clip(worker, 34)}{fate}"
 
 

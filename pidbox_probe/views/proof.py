@@ -32,9 +32,11 @@ def as_text(proof: "Proof", is_terminal: bool) -> str:
         for name, count in proof.received.items()
     ]
     notes = [
-        "These counts were observed: each worker's own clock rises by 1 for each command that "
-        "it receives."
+        "The counts come from each worker's own counter of commands, its logical clock. A worker "
+        "that does not answer is not listed."
     ]
+    if proof.holds:
+        notes.append("This is normal: the broker copies every command to every worker.")
     if proof.others_accounted:
         notes.append(f"{counted(proof.others_accounted, 'command')} from other clients subtracted.")
     columns = ("Worker", "Addressed", "Received")

@@ -29,7 +29,7 @@ def bind(host: str, port: int, has_password: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise ProbeError(
-            f"cannot serve on {host}:{port}: {cause}. Choose another --http."
+            f"cannot serve on {host}:{port}: {cause}. Choose another port or address with --http."
         ) from None
 
 

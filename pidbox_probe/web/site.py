@@ -31,6 +31,7 @@ class Site:
     source: str
     now: Callable[[], Now] | None = None
     result: Result | None = None
+    leads_with_messages: bool = False
 
     def _window(self, address: Address, usual_s: float | None = None) -> Stretch:
         t = time.time()
@@ -64,6 +65,7 @@ class Site:
             follows=follows,
             is_stale=bool(now and now.trouble),
             notice=self.rebuilding(),
+            leads_with_messages=self.leads_with_messages,
         )
         if now and follows:
             shown = content.with_now(self.index, shown, now)

@@ -42,7 +42,7 @@ def test_a_queue_whose_tasks_no_running_worker_has(broker, new_operator, probe):
         if operator.is_redis
         else "It is not known whether"
     )
-    operator.follow(said, "Start this queue's own worker", "must have these tasks", warning)
+    operator.follow(said, "Start the worker that is meant", "must have these tasks", warning)
     operator.start(ILL, queues=["render"], fleet_renders=True)
     check_cured(operator, probe, "-Q", "render")
 
@@ -54,7 +54,7 @@ def test_a_queue_whose_task_crashed_its_worker(broker, new_operator, probe):
     operator.send(8, "render", task="render")
     operator.fleet.workers[ILL].process.wait(60)
     said = remedy(probe.doctor(broker.url, "-Q", "render"), "unconsumed-queue")
-    operator.read(split_remedy(said)[0], "own worker", "will crash the next worker too")
+    operator.read(split_remedy(said)[0], "meant for this queue", "will crash the next worker too")
     operator.follow(said, "only if", "none of them crashes a worker")
     # Only this one returns the crashed worker's tasks early, or they would move under `doctor`.
     early = {"visibility_timeout": 3}
@@ -68,7 +68,7 @@ def test_a_queue_that_was_taken_off_its_worker(broker, new_operator, probe):
     operator.start(ILL, queues=[])
     operator.send(5)
     said = remedy(probe.doctor(broker.url), "unconsumed-queue")
-    operator.follow(said, "restart it with celery among its -Q")
+    operator.follow(said, "with celery among its -Q")
     operator.restart(ILL, queues=["celery"])
     check_cured(operator, probe)
 

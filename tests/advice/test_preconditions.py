@@ -182,7 +182,7 @@ def unconsumed(next_task, *more):
 )
 def test_an_unconsumed_queue_gets_its_own_worker_first(next_task, words):
     first, second = unconsumed(next_task)
-    assert first.startswith("Start this queue's own worker") and "will crash the next" in first
+    assert first.startswith("Start the worker that is meant") and "will crash the next" in first
     assert second.startswith(words)
 
 

@@ -20,9 +20,9 @@ OUTCOMES = {
     "prefetch": ["1 active, 4 reserved, 1 ready", "1 active, 0 reserved, 5 ready"],
     "stuck": ["2 of 2 passed", "celery@alpha is not-consuming", "celery@beta passes, since a rate"],
     "revoke": [
-        "in their memory: celery@alpha, celery@beta.",
+        "ids in memory: celery@alpha, celery@beta.",
         "received it, and discarded it",
-        "know of it now: celery@alpha, celery@beta, celery@gamma.",
+        "know of the revoke: celery@alpha, celery@beta, celery@gamma.",
         "celery@delta ran it",
     ],
 }

@@ -86,8 +86,11 @@ class Playground:
 
 
 @pytest.fixture
-def playground(probe, env):
-    one = Playground(probe, env)
+def playground(probe, env, request):
+    """With the flags that the exercise names, if it is for one."""
+    number = request.node.name.removeprefix("test_exercise_")
+    start = re.search(rf"^### {number}\..*\n\nStart with `probe demo --play(.*?)`", TEACHING, re.M)
+    one = Playground(probe, env, *(start[1].split() if start else ()))
     yield one
     one.run.process.stdin.write(b"quit\n")
     one.run.process.stdin.close()
@@ -126,8 +129,9 @@ def test_exercise_3(playground):
 @pytest.mark.full
 def test_exercise_4(playground):
     _, ping, queues = playground.do("4")
+    until(lambda: ">none<" in playground.page(), "the page to show that it has no queue")
     assert "pong" in ping and "- empty -" in queues and ": short" not in playground.run.out
-    playground.shell("celery control add_consumer celery.tasks")
+    playground.shell("celery control add_consumer $QUEUE")
     playground.run.wait_for("finished", where="out")
 
 
@@ -147,7 +151,7 @@ def test_the_other_commands_and_mistakes(playground):
         "celery inspect ping": "second terminal",
         "add 'x": "No closing quotation",
         "add bob": "one of these",
-        "add alpha": "runs already",
+        "add alpha": "is already running",
         "add --detach": "would outlive",
         "add gamma2 -E": "one of these",
         "add -En zz": "Leave out -n",
@@ -155,9 +159,11 @@ def test_the_other_commands_and_mistakes(playground):
         "add --no-such-flag": "No such option",
         "add -P nonsense": "could not start",
         "add -Q celery": "queues are tasks and other",
-        "kill mu": "does not run",
-        "send slow -1": "up to 1,000",
-        "send": "up to 1,000",
+        "kill mu": "is not running",
+        "> thaw alpha": "is not frozen",
+        "add --help": "any of Celery",
+        "send slow -1": "1 to 1,000",
+        "send": "1 to 1,000",
         "send failing": "failed",
     }.items():
         playground.type(line, said)
@@ -166,6 +172,14 @@ def test_the_other_commands_and_mistakes(playground):
     until(
         lambda: len(re.findall(r"delta: short \w+ finished", playground.run.out)) == 2, "the tasks"
     )
+    playground.type("stop gamma")
+    playground.type("freeze beta")
+    playground.shell("celery inspect ping -d celery@beta")
+    until(
+        lambda: ">stopped<" in playground.page() and ">no heartbeat<" in playground.page(), "both"
+    )
+    assert "no mailbox in this namespace" not in playground.page()
+    playground.type("thaw beta")
     playground.type("kill alpha")
     until(lambda: "celery@alpha died or froze" in playground.page(), "the page")
     assert "celery@beta" in playground.shell(
@@ -241,4 +255,4 @@ def test_not_even_a_frozen_worker_outlives_it(number, probe, env):
 
 def test_flags_that_do_not_go_together(probe):
     assert "needs --play" in probe.refuses("demo", "--workers", 2)
-    assert "stuck is for a lesson" in probe.refuses("demo", "stuck", "--play")
+    assert "stuck cannot go with --play" in probe.refuses("demo", "stuck", "--play")

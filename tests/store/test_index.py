@@ -239,6 +239,18 @@ def test_a_reply_that_comes_minutes_late_joins_its_call():
     assert (call.details.reply_ms[2], call.details.late) == (199_000, (2,))
 
 
+def test_the_live_page_shows_such_replies_at_once():
+    late = [reply(200, "w@b", "ping-1-0"), reply(204, "w@c", "ping-1-0")]
+    events = [*answered(1, by=FLEET[:1]), *heartbeats("w@a", 2, 210), *late]
+    index = Index()
+    indexer = Indexer(index, Pipeline())
+    indexer.feed(list(watch(events, until=210))[:-1])
+    for _ in range(2):
+        indexer.save()
+        [call] = every_call(index)
+        assert (call.details.replies, call.details.late) == (3, (1, 2))
+
+
 def test_calls_of_one_instant_are_all_kept_and_paged_through():
     index, _ = indexed(watch([command(1, ticket=f"t{n}") for n in range(120)]))
     ids, before = [], None

@@ -394,7 +394,7 @@ def test_text_from_the_wire_stays_text(view):
 @served_in_full
 def test_two_thousand_workers(view):
     page = view(thousands_of_workers, "#call=mixed")
-    outcome = "2,000 workers received it: 1,995 answered (5 too late), 5 did not answer."
+    outcome = "2,000 workers received it: 1,990 answered, 5 answered late, 5 did not answer."
     shows(page, "#outcome", outcome)
     rows = page.locator("#fates .fate").all_text_contents()
     assert len(rows) <= 8 and rows[0] == "did not answer"

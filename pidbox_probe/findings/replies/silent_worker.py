@@ -20,6 +20,8 @@ from ..finding import Finding, Severity
 from ..states.worker_log import BUSY
 from .deaf_worker import DeafWorker
 
+_ASK_AGAIN = "Ask again, and wait longer. To name the fleet, add -A or the broker's -b:"
+
 
 class SilentWorker(Detector):
     id = "silent-worker"
@@ -103,22 +105,23 @@ def _remedy(silence: Silence, snapshot: Snapshot) -> str:
         return "Read its log. Beat stops answering when its scheduler has stalled."
     if silence.last_heartbeat_t > silence.missed.last_t and not silence.has_answered_since:
         return (
-            "Read its log. Its heartbeats go on, so it is not frozen. It may be a solo pool with a "
-            "backlog, or it may refuse the command. If the fleet signs its messages (auth), run "
-            "`probe doctor` with -A and its app."
+            "Read its log. It has sent a heartbeat since, so it is not frozen now. It may be a "
+            "solo pool with a backlog, or it may refuse the command. If the fleet signs its "
+            "messages (auth), run `probe doctor` with -A and its app."
         )
     if pool in ("prefork", "thread"):
         step = remedy(
             f"A {pool} pool answers while its tasks run, so its main process is frozen or short of "
-            "CPU. Ask again, and wait longer:",
+            f"CPU. {_ASK_AGAIN}",
             wait_longer,
         )
         return f"{step}\nIf it still does not answer, it is frozen. {restart}"
-    busy = f"A {pool} pool that a task blocks" if pool else "A solo pool that is busy with a task"
     step = remedy(
-        f"{busy} answers only when the tasks that it has taken are done. Ask again, and wait "
-        "longer. If the fleet signs its messages (auth), add -A:",
+        f"It is frozen or busy: a {pool or 'solo'} pool can be silent until the tasks that it has "
+        f"taken are done. {_ASK_AGAIN}",
         wait_longer,
     )
-    frozen = "Restart it only if its log has shown no task for longer than your longest task runs."
+    frozen = (
+        "Wait as long as your longest task takes. Restart it only if its log shows no new task."
+    )
     return f"{step}\n{frozen} {restart}"

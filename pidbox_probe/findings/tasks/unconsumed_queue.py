@@ -158,13 +158,12 @@ def _instead(nearest: list[str], consumed: list[str], snapshot: Snapshot) -> str
 
 def _remedy(queue: str, nearest: list[str], running_workers_step: str) -> str:
     own_worker = (
-        f"Start this queue's own worker, or restart it with {shell(queue)} among its -Q. That "
-        "worker must have these tasks registered: a worker discards a task that it does not know. "
-        "If that worker crashed, read its log first: a task that crashed it will crash the next "
-        "worker too."
+        f"Start the worker that is meant for this queue, with {shell(queue)} among its -Q. It must "
+        "have these tasks registered: a worker discards a task that it does not know. If it has "
+        "crashed, read its log first: a task that crashed it will crash the next worker too."
     )
     mistyped = (
-        f"If {nearest[0]} was meant, correct the route or the caller's queue. The tasks that wait "
+        f"If these tasks belong in {nearest[0]}, correct their route. The tasks that wait "
         "here still need a worker."
         if nearest
         else ""

@@ -214,7 +214,7 @@ def _fan_out(
     if totals.commands_unknown:
         said += f" Who received {totals.commands_unknown:,} of the commands is not known."
     unseen = ", and others may not have been visible" if may_lack_replies else ""
-    return f"{said} The tap saw {counted(totals.replies, 'reply', 'replies')}{unseen}."
+    return f"{said} probe saw {counted(totals.replies, 'reply', 'replies')}{unseen}."
 
 
 def _cost(index: Index, window: Stretch, watched: Watched, rows: Sequence[BillRow]) -> str:

@@ -91,6 +91,6 @@ def summary(s: Snapshot) -> str:
         if ready := [depth.ready for depth in levels.queues if depth.ready is not None]:
             parts.append(f"{counted(sum(ready), 'task')} waiting in {counted(len(ready), 'queue')}")
         visited = timestamp(s.visits.first_t)[11:]
-        said.append(f"At the last visit, {visited}: {', '.join(parts) or 'no worker'}")
+        said.append(f"At the last check, {visited}: {', '.join(parts) or 'no worker'}")
     unchecked = checks.in_brief(s, has_details=False) if s.visits.count else NO_VISITS
     return " ".join([*(f"{one}." for one in said), unchecked]).strip()

@@ -122,6 +122,7 @@ class Served(msgspec.Struct, kw_only=True):
     is_stale: bool = False
     now: str = ""
     notice: str = ""
+    leads_with_messages: bool = False
 
 
 def as_served(content: Content, source: str, served: Served) -> str:

@@ -31,11 +31,20 @@ def _first(total: int, noun: str, order: str) -> tuple[str, ...]:
     return (f"Shows {MAX_ROWS} of {counted(total, noun)}: {order}.",) if total > MAX_ROWS else ()
 
 
+def _unasked_state(name: str, s: Snapshot) -> str:
+    """What can be said of a worker without asking it."""
+    if name in s.stopped:
+        return "stopped"
+    if name in s.overdue:
+        return "no heartbeat"
+    return "running" if s.workers[name].present else "no sign of life"
+
+
 def workers_of_a_snapshot(s: Snapshot, first: Collection[str], with_traffic: bool) -> TextTable:
     """Those in `first` lead, and then those that do not simply answer."""
-    states = {name: "heard" if row.present else "not heard" for name, row in s.workers.items()}
+    states = {name: _unasked_state(name, s) for name in s.workers}
     states |= {name: state for name, state in s.states.workers.items() if name in states}
-    is_well = ("heard", "answering")
+    is_well = ("running", "answering")
     names = sorted(states, key=lambda name: (name not in first, states[name] in is_well, name))
     rows: list[tuple[str, ...]] = []
     for name in names[:MAX_ROWS]:
@@ -50,7 +59,7 @@ def workers_of_a_snapshot(s: Snapshot, first: Collection[str], with_traffic: boo
             (
                 name,
                 states[name] if s.visits.count or not with_traffic else "",
-                UNKNOWN if work.queues is None else some(work.queues),
+                UNKNOWN if work.queues is None else some(work.queues) or "none",
                 *map(number, (work.concurrency, work.active, work.reserved)),
                 *(traffic if with_traffic else ()),
             )

@@ -17,7 +17,7 @@ def test_it_gives_the_nearest_name():
     [finding] = findings("unconsumed-queue", WAITING)
     assert (finding.subject, finding.severity, finding.active) == ("email", "error", True)
     assert finding.evidence["nearest"] == ["emails"]
-    assert "If emails was meant" in finding.remedy
+    assert "belong in emails" in finding.remedy
 
 
 @pytest.mark.parametrize(

@@ -95,16 +95,16 @@ function fan(rows, shape) {
 function outcome(call) {
   const waiting = call.deliveries === null || call.discarded === null ? 0 : Math.max(call.deliveries - call.discarded - call.answers, 0);
   const [tone, words] = { "not sent": ["error", "did not answer"], awaited: ["info", "awaited"], "not seen": ["info", "not seen to answer"], "none wanted": ["info", "handled"] }[call.silence];
-  return [[call.answers, "ok", "answered"], [waiting, tone, words], [call.discarded, "waste", "discarded"]].filter(([number]) => number);
+  const late = call.details.late?.length ?? 0;
+  return [[call.answers - late, "ok", "answered"], [late, "warning", "answered late"], [waiting, tone, words], [call.discarded, "waste", "discarded"]].filter(([number]) => number);
 }
 
 function headlineOf(call) {
   const whom = data.isNarrowed ? "matching worker" : "worker";
   const reach = call.deliveries === null ? "Who received it is not known" : `${counted(call.deliveries, whom)} received it${call.coverage === "inferred" ? " (inferred)" : ""}`;
-  const { late = [], unreached = [] } = call.details;
-  const lateOnes = late.length ? ` (${count(late.length)} too late)` : "";
-  const fates = outcome(call).map(([number, tone, words]) => `${count(number)} ${words}${tone === "ok" ? lateOnes : ""}`).join(", ");
-  const missed = unreached.length ? ` It did not reach ${unreached.length === 1 ? "a worker" : "workers"} that it names.` : "";
+  const { unreached = [] } = call.details;
+  const fates = outcome(call).map(([number, , words]) => `${count(number)} ${words}`).join(", ");
+  const missed = unreached.length ? ` It names ${unreached.length === 1 ? unreached[0] : "workers"}, which did not get it.` : "";
   return `${reach}${fates ? `: ${fates}` : ""}.${missed}`;
 }
 

@@ -115,7 +115,7 @@ async function refresh() {
   const isLost = failures >= FAILURES_UNTIL_STALE || waitedMs > periodMs + STALE_MS;
   // A hidden tab is not updated, so its title must not go on saying OK.
   document.title = isLost ? `Stale: ${title}` : title;
-  say("stale", isLost ? `This page is stale. It was last updated at ${utc(loadedAt / 1000).slice(11, 19)} UTC${failures || isLoading ? ", and probe serve has not answered since" : ""}.` : "");
+  say("stale", isLost ? `This page is stale. It was last updated at ${utc(loadedAt / 1000).slice(11, 19)} UTC${failures || isLoading ? ", and probe has not answered since" : ""}.` : "");
   document.body.classList.toggle("stale", isLost || (data.follows && data.isStale));
   if (document.hidden || isLoading || Date.now() - triedAt < periodMs) return;
   triedAt = Date.now();
