@@ -44,7 +44,7 @@ def _options(flags: list[str]) -> dict[str, Any]:
         options, rest, _ = worker.make_parser(click.Context(worker)).parse_args(list(flags))
     except click.UsageError as error:
         raise ProbeError(f"{error.format_message()} For the flags: celery worker --help") from None
-    if "help" in options:
+    if "--help" in flags:
         raise ProbeError(HELP.partition("\n")[0])
     if rest:
         raise ProbeError(f"'{clip(rest[0], 40)}' is not a flag. The name comes first: add delta -E")

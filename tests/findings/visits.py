@@ -33,6 +33,7 @@ class Worker:
     # The items of its reply to `active`, and those at the second look if they differ.
     runs: tuple = ()
     then_runs: tuple | None = None
+    more_queues: tuple = ()
 
     def stats(self, t, is_second):
         started = self.started + (self.starts if is_second else 0)
@@ -50,7 +51,8 @@ class Worker:
     def answers(self, t, is_second):
         yield "stats", self.stats(t, is_second)
         row = {"name": self.queue, "routing_key": self.queue, "queue_arguments": self.arguments}
-        yield "active_queues", [row] if self.queue else []
+        more = [{"name": name, "routing_key": name} for name in self.more_queues]
+        yield "active_queues", [row, *more] if self.queue else []
         if self.runs:
             yield "active", list(self.then_runs or self.runs if is_second else self.runs)
         if is_second:

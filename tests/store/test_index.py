@@ -247,6 +247,7 @@ def test_the_live_page_shows_such_replies_at_once():
     indexer.feed(list(watch(events, until=210))[:-1])
     for _ in range(2):
         indexer.save()
+        index.commit()
         [call] = every_call(index)
         assert (call.details.replies, call.details.late) == (3, (1, 2))
 

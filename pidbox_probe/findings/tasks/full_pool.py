@@ -33,7 +33,8 @@ class FullPool(VisitDetector):
             _count(one): self._counted_since.get(_count(one), one.after.t)
             for one in visit.workers.values()
         }
-        for queue, one in self.queues.accounts.items():
+        named: set[str] = set()
+        for queue, one in sorted(self.queues.accounts.items(), key=lambda it: not it[1].backlog):
             workers = [w for w in visit.workers_of(queue) if w.active or not w.standby_queues]
             is_waiting = one.ready.account.state in (
                 account.POOL_FULL,
@@ -43,7 +44,10 @@ class FullPool(VisitDetector):
             if not (is_waiting and workers and all(w.is_full for w in workers)):
                 continue
             is_still = min(map(self._still_s, workers)) >= visit.stuck_after_s
-            if one.backlog or (is_still and visit.unacked(queue) is None):
+            # An empty queue adds nothing about workers that another queue's finding names.
+            names = {w.name for w in workers}
+            if one.backlog or (is_still and visit.unacked(queue) is None and not names <= named):
+                named |= names
                 yield self._case(queue, one, workers, visit)
 
     def _still_s(self, worker: Progress) -> float:

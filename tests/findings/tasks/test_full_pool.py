@@ -51,3 +51,10 @@ def test_the_backlog_counts_those_past_the_sample():
     queue = on_redis(unacked=2119, scheduled=0, unacked_sample=sample)
     [finding] = findings(ID, visit([Worker(active=1)], queue))
     assert finding.evidence["waiting"] == 2119
+
+
+def test_a_workers_empty_queue_is_no_second_finding():
+    workers = [Worker(runs=(running("a", -400),), more_queues=("a-empty",))]
+    for ready, subject in ((5, "celery"), (0, "a-empty")):
+        events = visit(workers, on_rabbitmq("a-empty"), on_rabbitmq(ready=ready))
+        assert [one.subject for one in findings(ID, events)] == [subject]
