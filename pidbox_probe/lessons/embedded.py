@@ -20,6 +20,8 @@ from kombu.transport import virtual
 from kombu.utils.json import dumps, loads
 
 DRIVER = "embedded"
+# A property. Readers poll, so the time at which they see a command is up to 20 ms late.
+SENT_T = "sent_t"
 
 # The routing key, its pattern and the queue.
 Binding = tuple[str, str | None, str]
@@ -138,6 +140,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         _write(self._queue(queue) / name, dumps(message), self.folder)
 
     def _put_fanout(self, exchange: str, message: Any, *_: Any, **__: Any) -> None:
+        message["properties"][SENT_T] = time.time()
         for queue in {binding[2] for binding in self.get_table(exchange)}:
             self._put(queue, message)
 

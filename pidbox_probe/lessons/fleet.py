@@ -69,9 +69,8 @@ class Fleet:
 
         def on_message(message: Any) -> None:
             self.last_tapped = message
-            self.seen.append(
-                pidbox.command(time.time(), SOURCE, namespace, worker.from_kombu(message))
-            )
+            t = message.properties.get(embedded.SENT_T) or time.time()
+            self.seen.append(pidbox.command(t, SOURCE, namespace, worker.from_kombu(message)))
 
         queue = kombu.Queue(
             f"{names.OWN_PREFIX}{namespace}", self.app.control.mailbox.exchange, exclusive=True

@@ -241,7 +241,7 @@ def test_a_reply_that_comes_minutes_late_joins_its_call():
 
 def test_the_live_page_shows_such_replies_at_once():
     late = [reply(200, "w@b", "ping-1-0"), reply(204, "w@c", "ping-1-0")]
-    events = in_order(answered(1, by=FLEET[:1]), heartbeats("w@a", 2, 210), late)
+    events = in_order([*answered(1, by=FLEET[:1]), *heartbeats("w@a", 2, 210), *late])
     index = Index()
     indexer = Indexer(index, Pipeline())
     indexer.feed(list(watch(events, until=210))[:-1])

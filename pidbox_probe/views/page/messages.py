@@ -63,6 +63,7 @@ def _in_the_list(call: StoredCall) -> dict[str, Any]:
         "deliveries": details.deliveries,
         "discarded": details.discarded,
         "answers": len(details.reply_ms),
+        "late": len(details.late),
         "isOdd": bool(details.late or details.twice or details.unreached),
     }
 

@@ -18,7 +18,8 @@ const FATES = {
 const WITHOUT_A_REPLY = { "not sent": "silent", awaited: "awaited", "not seen": "unseen", "none wanted": "handled" };
 const senderOf = (call) => (call.isOwn ? "probe" : [call.sender, call.likely && `likely ${call.likely}`].filter(Boolean).join(", "));
 
-const timeOf = ({ fate, ms }) => (ms === undefined ? "" : `${fate === "answered" ? " in" : ", after"} ${span(ms)}`);
+// 0 means that the reply was seen no later than its command, which gives no time.
+const timeOf = ({ fate, ms }) => (!ms ? "" : `${fate === "answered" ? " in" : ", after"} ${span(ms)}`);
 const sentenceOf = (part) => `${part.name} ${FATES[part.fate][1]}${timeOf(part)}`;
 
 // Every worker that had a part in it: the odd ones first, and the slowest of those alike.
@@ -95,8 +96,7 @@ function fan(rows, shape) {
 function outcome(call) {
   const waiting = call.deliveries === null || call.discarded === null ? 0 : Math.max(call.deliveries - call.discarded - call.answers, 0);
   const [tone, words] = { "not sent": ["error", "did not answer"], awaited: ["info", "awaited"], "not seen": ["info", "not seen to answer"], "none wanted": ["info", "handled"] }[call.silence];
-  const late = call.details.late?.length ?? 0;
-  return [[call.answers - late, "ok", "answered"], [late, "warning", "answered late"], [waiting, tone, words], [call.discarded, "waste", "discarded"]].filter(([number]) => number);
+  return [[call.answers - call.late, "ok", "answered"], [call.late, "warning", "answered late"], [waiting, tone, words], [call.discarded, "waste", "discarded"]].filter(([number]) => number);
 }
 
 function headlineOf(call) {
