@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,9 @@ for name in [
     name for name in os.environ if name.startswith(("CELERY_", "AIRFLOW__", "PROBE_MANAGEMENT"))
 ]:
     del os.environ[name]
+# Under nohup, `probe` would inherit the ignoring of hang-ups. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
