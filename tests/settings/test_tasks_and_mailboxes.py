@@ -101,8 +101,8 @@ def test_a_worker_whose_heartbeats_do_not_come(flags, vhost, new_fleet, probe):
     fleet.wait_received(3)
     totals = listed.report()["totals"]
     assert (totals["discarded"], totals["deliveries"]) == (3, 6)
-    assert "may be missing" not in listed.out
-    assert "may be missing" in " ".join(blind.report()["notes"])
+    assert "counts may miss a worker" not in listed.out
+    assert "counts may miss a worker" in " ".join(blind.report()["notes"])
     reports = run_every_command(probe, vhost, fleet, listen=management(vhost))
     assert f"No heartbeat came from {BETA}" in " ".join(reports.doctor["notes"])
 

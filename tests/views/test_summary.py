@@ -79,7 +79,7 @@ def test_replies_that_could_not_be_seen_are_not_shown_as_0(details):
         ([command(1, "revoke")], {}, "info", "1 finding for information"),
         ([*answered(1), Gap(T0 + 5, "tap", "lost", T0 + 9)], {}, "ok", "some messages were missed"),
         ([], {}, "ok", "no worker and no command was seen"),
-        ([*answered(1, after_s=3)], {"until": 500}, "warning", "has ended. There are 2 more"),
+        ([*answered(1, after_s=3)], {"until": 500}, "warning", "over now. There are 2 more"),
         ([], {"selection": Selection(since=Moment(T0 + 999))}, "warning", "Nothing could be"),
     ],
 )
