@@ -34,7 +34,10 @@ _FINDINGS = """\
 
 `listen`, `decode`, `report` and `doctor` give findings, worst first, one for each cause. `probe`
 never runs a remedy. `--fail-on warning` gives exit status 1 on a `warning` or an `error`, for CI
-and cron. A healthy fleet, with Flower beside it, has nothing above `info`.
+and cron. A small healthy fleet, with Flower beside it, normally has nothing above `info`. A large
+one with Celery's defaults gets a warning for [`gossip-load`](#gossip-load).
+
+Look a finding up by the id in its square brackets. Its title may be more specific than those below.
 
 | JSON key | Holds |
 | --- | --- |
@@ -63,9 +66,8 @@ def findings() -> str:
         module = import_module(detector.__module__)
         entry = f"### {detector.id}\n\n{module.__doc__}".strip()
         if detector.clears_after_s:
-            entry += (
-                f"\n\nIt stays active for {detector.clears_after_s:g} s after it was last seen."
-            )
+            seconds = f"{detector.clears_after_s:g} s"
+            entry += f"\n\nIt stays active for at least {seconds} after it was last seen."
         groups.setdefault(str(module.__package__), []).append(entry + "\n")
     titles = (f"| {one.title} | [`{one.id}`](#{one.id}) |\n" for one in DETECTORS)
     sections = [_FINDINGS, "| `probe` says | Its id |\n| --- | --- |\n" + "".join(titles)]

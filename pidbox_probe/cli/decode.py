@@ -40,7 +40,7 @@ def command(
     """Decodes AMQP and Redis traffic: each command, each copy of it and each reply.
 
     CAPTURES are pcap or pcapng files, or - for standard input. They may be compressed with gzip,
-    zstd, xz or bzip2.
+    zstd, xz or bzip2. You can also give an old recording, to write a masked copy of it with -o.
 
     \b
     Examples:

@@ -1,8 +1,8 @@
 """A reply came after its caller's timeout. A warning.
 
 A command carries its deadline, set by the caller's clock. People choose round timeouts. So if the
-timeout is not a multiple of 0.5 s, that clock is off, and `probe` allows 10 s more before it calls
-a reply late.
+timeout is more than 0.1 s away from a multiple of 0.5 s, that clock is off, and `probe` allows 10 s
+more before it calls a reply late.
 """
 
 from collections.abc import Iterator

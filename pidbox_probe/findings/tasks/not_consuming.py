@@ -5,7 +5,8 @@ room for them; or too few connections ask Redis for a task. If the counts do not
 is stuck, the finding lists the candidates. It is active until the consumer is back or the worker is
 gone.
 
-A few healthy set-ups also raise this finding. So use a warm restart, and do not kill the worker.
+This can be a false alarm, so do not kill the worker. Restart it through its supervisor, with a warm
+shutdown that lets its tasks end.
 """
 
 from collections.abc import Iterator

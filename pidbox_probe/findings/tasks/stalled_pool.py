@@ -5,7 +5,8 @@ is still starting, a rate limit and tasks with an ETA are ruled out first. It is
 worker starts a task or is gone. A child that hangs inside a task looks like a long task, and is not
 found.
 
-A few healthy set-ups also raise this finding. So use a warm restart, and do not kill the worker.
+This can be a false alarm, so do not kill the worker. Restart it through its supervisor, with a warm
+shutdown that lets its tasks end.
 """
 
 from collections.abc import Iterator
