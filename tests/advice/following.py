@@ -1,7 +1,6 @@
 """Stands for someone who runs a fleet under a supervisor, and does what a remedy says."""
 
 import contextlib
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -66,9 +65,9 @@ class Operator:
 
     def run(self, line):
         """In a shell that has the broker's URL, as a worker's container does."""
-        env = os.environ if self.is_redis else os.environ | self.broker.server.env
+        env = self.fleet.env() | ({} if self.is_redis else self.broker.server.env)
         path = f"{Path(sys.executable).parent}:{env['PATH']}"
-        env = self.fleet.env() | env | {"PATH": path, "CELERY_BROKER_URL": self.broker.url}
+        env |= {"PATH": path, "CELERY_BROKER_URL": self.broker.url}
         shell = ["bash", "-c", line]
         return subprocess.run(shell, env=env, cwd=self.fleet.folder, capture_output=True, text=True)
 
