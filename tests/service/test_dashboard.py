@@ -91,7 +91,7 @@ def test_every_query_has_an_answer(redis, new_fleet, probe, tmp_path, request):
     assert prometheus.query('ALERTS{alertname="PidboxWarning", subject="w@typo"}')
 
     def gossip_per_s():
-        rows = answer(first_queries["Messages a second, by cause"])
+        rows = answer(first_queries["Messages per second, by cause"])
         return {labels["cause"]: value for labels, value in rows}.get("gossip")
 
     # Three workers each get three heartbeats every 2 s.

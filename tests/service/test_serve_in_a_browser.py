@@ -84,8 +84,10 @@ def test_a_night_of_troubles(broker, new_fleet, probe, browser):
     # A revoke.
     fleet.cast("revoke", task_id=TASK_ID)
     shows(page, "[data-table=History] tr", "revoke").locator("a").click()
+    # The page follows the newest call, so it may show the revoke before the click has loaded.
+    expect(page).to_have_url(re.compile("call="))
     shows(page, "#call pre", TASK_ID)
-    assert "call=" in page.url and "waits" not in page.inner_text("#call")
+    assert "waits" not in page.inner_text("#call")
     page.go_back()
     page.mouse.move(0, 0)
 
