@@ -116,7 +116,7 @@ def start_batches(request, start):
     if is_real:
         pytest.importorskip("celery_batches", reason="pip install --no-deps celery-batches")
     return lambda url, **batches: start(
-        url, fleet_batches=batches, fleet_has_celery_batches=is_real
+        url, fleet_batch_task=batches, fleet_has_celery_batches=is_real
     )
 
 

@@ -52,7 +52,7 @@ class OwnBatches(Task):
         return self.Strategy(self, app, consumer)
 
 
-if batches := app.conf.get("fleet_batches"):
+if batches := app.conf.get("fleet_batch_task"):
     if app.conf.get("fleet_has_celery_batches"):
         from celery_batches import Batches
     else:
