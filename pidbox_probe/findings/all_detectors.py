@@ -70,7 +70,11 @@ class AllDetectors:
         watch = self._fleet.watch
         blind_t = watch.unchecked_since(needs_replies=detector.needs_replies)
         if blind_t is not None and finding.last_seen <= blind_t:
-            why = "the broker is lost" if watch.lost_since else "not every reply is visible"
+            why = (
+                "probe no longer hears the broker"
+                if watch.lost_since
+                else "not every reply is visible"
+            )
             summary = (
                 f"{finding.summary} Since {timestamp(blind_t)} this cannot be checked, because "
                 f"{why}. If that lasts for {duration(UNCHECKED_S)}, the finding is cleared."

@@ -44,6 +44,10 @@ class WorkerLog(Listener):
     def _is_between_visits(self) -> bool:
         return self._fleet.looks.visits.first_t >= self._roll_call_t
 
+    def has_answered(self, worker: Worker) -> bool:
+        """Whether it has replied since the last roll call."""
+        return worker.replied_t is not None and worker.replied_t >= self._roll_call_t
+
     def _is_busy(self, name: str) -> bool:
         """Whether its heartbeats show that it has started tasks since the roll call."""
         beat = self._fleet.workers.of(name).heartbeat
@@ -76,7 +80,7 @@ class WorkerLog(Listener):
             return DRAINING if self._may_hold_tasks(worker) else STOPPED
         if self._deaf.is_deaf(name) and workers.is_there(name):
             return SILENT
-        has_answered = worker.replied_t is not None and worker.replied_t >= self._roll_call_t
+        has_answered = self.has_answered(worker)
         has_ended = worker.current is not None and worker.current.end not in (None, End.WATCH_ENDED)
         if has_ended or (is_killed and not has_answered and not self._has_just_started(worker)):
             return GONE

@@ -35,6 +35,7 @@ class Unexplained(VisitDetector):
         super().__init__(shared)
         self._deaf = shared.one(DeafWorker)
         self._loops = shared.one(RestartLoop)
+        self._worker_log = shared.one(worker_log.WorkerLog)
         # By key, since when tasks have been left over with no lasting reason.
         self._left_since: dict[str, float] = {}
         self._left_before: dict[str, float] = {}
@@ -103,6 +104,10 @@ class Unexplained(VisitDetector):
             (one for one in reversed(worker.processes) if not is_back or one is not current), None
         )
         if not (last and last.heartbeat and last.owes_a_goodbye) or last.end is End.WATCH_ENDED:
+            return None
+        # A busy broker holds heartbeats up, so a late one says nothing of a worker that answers.
+        is_only_overdue = last is current and last.end is None and not is_killed
+        if is_only_overdue and self._worker_log.has_answered(worker):
             return None
         heard_t = last.heartbeat.t
         has_namesake = any(

@@ -4,7 +4,7 @@ from pidbox_probe.events import WorkerGone, WorkerSeen
 from pidbox_probe.reports.verdict import verdict
 from pidbox_probe.views.findings_text import headline
 
-from ...support.made import T0, findings, heartbeats, in_order, run
+from ...support.made import T0, command, findings, heartbeats, in_order, run
 from .. import outages
 from ..visits import Worker, holding, on_rabbitmq, on_redis, taken, visit, visits
 
@@ -59,6 +59,16 @@ def test_a_worker_that_vanished():
     assert (finding.subject, finding.severity, finding.active) == ("w@b", "warning", True)
     [later] = findings(ID, [*events, *visit([Worker()], on_redis(), t=800)], until=900)
     assert not later.active
+
+
+def test_a_worker_that_answers_has_not_vanished_though_its_heartbeat_is_late():
+    def visited(t, workers):
+        return [command(t - 1, "ping", source="inquiry"), *visit(workers, on_redis(), t=t)]
+
+    events = [*heartbeats("w@a", 0, 10, pid=7), *visited(14, [Worker()])]
+    assert findings(ID, events) == []
+    [finding] = findings(ID, [*events, *visited(60, [])])
+    assert (finding.key, finding.active) == ("unexplained/vanished/w@a", True)
 
 
 def test_a_heartbeat_may_follow_a_goodbye():
