@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import amqp
+import celery
 import pytest
 
 from ..support import consumers
@@ -90,7 +91,9 @@ def test_a_hoarder_and_its_fix(broker, new_fleet, probe):
     flags = () if is_redis else ("--ask-reserved",)
     fleet = hoarders(new_fleet, broker, 30)
     finding = check_hoarding(probe.doctor(broker.url, *flags, "-o", "before.jsonl"))
-    assert "worker_prefetch_multiplier" in finding["remedy"]
+    # Before Celery 5.7, a multiplier of 1 slows a pool of threads.
+    is_advised = "worker_prefetch_multiplier" in finding["remedy"]
+    assert is_advised == (celery.VERSION[:2] >= (5, 7))
     stop_and_purge(fleet)
 
     hoarders(new_fleet, broker, 8, task_default_queue="fixed", **FIX).wait_for(BETA, "started", 8)
