@@ -21,6 +21,8 @@ from .steps import Stretch
 from .worker_sets import SetReader, SetWriter
 
 _DECODER = msgspec.json.Decoder(Change)
+# Empty fields are left out to save room, but not these: a time may be 0.
+_REQUIRED = {field.name for field in msgspec.structs.fields(Change) if field.required}
 _COLUMNS = "change, reached, addressed, confirmed"
 
 _Key = tuple[float, str, str]
@@ -75,7 +77,7 @@ class HistoryWriter:
         self._index.write(
             "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *(*_key(change), change.repeat_key, *sets),
-            as_json({name: value for name, value in rest.items() if value or name == "to"}),
+            as_json({name: value for name, value in rest.items() if value or name in _REQUIRED}),
         )
 
 
