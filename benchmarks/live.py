@@ -131,7 +131,10 @@ def heartbeats(bench):
     with vhost.channel() as channel:
         channel.exchange_declare("celeryev", "topic", auto_delete=False)
         for name in names:
-            channel.queue_declare(f"{name}.celery.pidbox", durable=True, auto_delete=False)
+            mailbox = f"{name}.celery.pidbox"
+            channel.queue_declare(mailbox, durable=True, auto_delete=False)
+            # A mailbox with no consumer would mean that its worker has gone.
+            channel.basic_consume(mailbox, no_ack=True)
         for _ in range(3):
             # Both hear the same heartbeats, so a change in the machine's speed falls on each alike.
             tapping = bench.start(*tap).listening()
@@ -142,7 +145,8 @@ def heartbeats(bench):
             ours.append(tapping.cost())
     report = subprocess.check_output([PROBE, "report", bench.folder / "beats.jsonl", "--json"])
     events = json.loads(report)["events"]
-    assert (events["worker_events"], events["gossip_deliveries"]) == (count, count * WORKERS)
+    counted = events["worker_events"], events["gossip_deliveries"]
+    assert counted == (count, count * WORKERS), counted
     bench.say("probe listen -o", middle(ours))
     bench.say("a kombu consumer that only decodes", middle(peer))
     bench.check("CPU, ours over the peer's", middle(ours).cpu_s / middle(peer).cpu_s, 1.5)
