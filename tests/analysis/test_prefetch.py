@@ -93,7 +93,7 @@ def test_a_hoarder_and_its_fix(broker, new_fleet, probe):
     finding = check_hoarding(probe.doctor(broker.url, *flags, "-o", "before.jsonl"))
     # Before Celery 5.7, a multiplier of 1 slows a pool of threads.
     is_advised = "worker_prefetch_multiplier" in finding["remedy"]
-    assert is_advised == (celery.VERSION[:2] >= (5, 7))
+    assert is_advised == (celery.VERSION >= (5, 7))
     stop_and_purge(fleet)
 
     hoarders(new_fleet, broker, 8, task_default_queue="fixed", **FIX).wait_for(BETA, "started", 8)

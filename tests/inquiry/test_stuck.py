@@ -164,7 +164,7 @@ def test_plain_amqp_needs_the_queues_name(vhost, new_fleet, probe):
 
 @pytest.mark.parametrize("pool", ["prefork", pytest.param("threads", marks=full)])
 @pytest.mark.skipif(
-    celery.VERSION[:2] < (5, 7), reason="an old kombu keeps a cancelled consumer's subscription"
+    celery.VERSION < (5, 7), reason="an old kombu keeps a cancelled consumer's subscription"
 )
 def test_a_worker_that_has_lost_its_subscription_is_deaf(redis, pool, new_fleet, probe):
     fleet = new_fleet(redis.url).start(node("deaf"), node("well"), pool=pool)
