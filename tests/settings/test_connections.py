@@ -1,11 +1,15 @@
 """Settings that choose the broker and the login, and a broker that hangs."""
 
 import os
+import select
 import signal
 
 import pytest
+from redis.connection import Connection
 
 from pidbox_probe.brokers import settings
+from pidbox_probe.brokers.redis.connection import connect
+from pidbox_probe.errors import ProbeError
 
 from ..support.fleet import ALPHA, BETA
 from ..support.waiting import free_port, until
@@ -123,3 +127,18 @@ def test_a_broker_that_hangs_during_a_ping_is_not_a_dead_worker(
     until(lambda: b"application/json" in proxy.carried, "the ping")
     proxy.mute()
     assert "hangs" in waiting.end(None, status=2).err
+
+
+def test_a_full_redis_is_named_when_its_refusal_comes_before_our_request(new_redis, monkeypatch):
+    redis = new_redis()
+    redis.client.config_set("maxclients", 1)
+    open_socket = Connection._connect
+
+    def open_and_wait_for_the_refusal(connection):
+        opened = open_socket(connection)
+        assert select.select([opened], [], [], 30)[0]
+        return opened
+
+    monkeypatch.setattr(Connection, "_connect", open_and_wait_for_the_refusal)
+    with pytest.raises(ProbeError, match="limit of connections"):
+        connect(settings.from_url(redis.url))

@@ -38,13 +38,9 @@ _TLS_KEYS = (
 # How redis-py words a timeout on a connection that was accepted.
 _SILENCE = "Timeout reading"
 _FULL = "max number of clients"
+# How redis-py words being turned away. The last means that the server spoke first.
+_TURNED_AWAY = ("closed by server", "reset by peer", "Broken pipe", "Connection not ready")
 FIRST_WORDS_S = 0.5
-
-
-def _was_cut(error: Exception) -> bool:
-    return any(
-        words in str(error) for words in ("closed by server", "reset by peer", "Broken pipe")
-    )
 
 
 def _socket_settings(timeout_s: float) -> dict[str, Any]:
@@ -156,7 +152,8 @@ class Server:
                 f"no Sentinel at {address} knows that master. Check the address, "
                 "master_name and sentinel_kwargs."
             )
-        if _FULL in text or (_was_cut(error) and _FULL in self._first_words()):
+        was_turned_away = any(words in text for words in _TURNED_AWAY)
+        if _FULL in text or (was_turned_away and _FULL in self._first_words()):
             return failures.at_connection_limit(address, "CLIENT LIST (the limit is maxclients)")
         if isinstance(error, exceptions.BusyLoadingError):
             return ProbeError(f"{address} is still loading its data. Try again when it has.")
